@@ -1,0 +1,54 @@
+"""Causal effects from observational tables. Start with `estimate`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from deconfound.errors import DeconfoundError
+
+if TYPE_CHECKING:
+    from deconfound import datasets
+    from deconfound.analysis.matching import Matching
+    from deconfound.api import estimate, load
+    from deconfound.learners.autoencoder import Autoencoder
+    from deconfound.learners.egm import CausalEGM
+    from deconfound.learners.propensity_net import PropensityNet
+    from deconfound.learners.stack import Stack
+    from deconfound.result import Result
+
+__version__ = "0.1.0"
+__all__ = [
+    "Autoencoder",
+    "CausalEGM",
+    "DeconfoundError",
+    "Matching",
+    "PropensityNet",
+    "Result",
+    "Stack",
+    "datasets",
+    "estimate",
+    "load",
+]
+
+# Imported on first use, so that `deconfound --help` loads neither JAX nor pandas.
+_HOMES = {
+    "Autoencoder": "learners.autoencoder",
+    "CausalEGM": "learners.egm",
+    "Matching": "analysis.matching",
+    "PropensityNet": "learners.propensity_net",
+    "Result": "result",
+    "Stack": "learners.stack",
+    "estimate": "api",
+    "load": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "datasets":
+        return import_module("deconfound.datasets")
+    if name in _HOMES:
+        return getattr(import_module(f"deconfound.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'deconfound' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,89 @@
+"""Simulated studies, each returned with its truth.
+
+The four with a dose follow section 4.1 of "CausalEGM: a general causal inference framework by
+encoding generative modeling".
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy.special import expit, ndtr
+
+from deconfound.errors import DeconfoundError
+
+__all__ = ["Simulation", "binary", "colangelo_lee", "hirano_imbens", "sun", "twins"]
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """A table with the columns `t`, `y` and `x1`, `x2`, ..., and the truth behind it."""
+
+    data: pd.DataFrame
+    curve: Callable[[np.ndarray], np.ndarray] | None = None  # mean outcome if all had this dose
+    effects: np.ndarray | None = None  # each row's expected effect of a binary treatment
+    ate: float | None = None  # the population's average effect
+
+
+def hirano_imbens(rows: int = 20_000, columns: int = 200, seed: int = 0) -> Simulation:
+    """Exponential covariates and a dose with infinite variance."""
+    rng = _start(rows, columns, 3, seed)
+    x = rng.exponential(size=(rows, columns))
+    t = rng.exponential(1 / (x[:, 0] + x[:, 1]))
+    rate = x[:, 0] + x[:, 2]
+    y = rng.normal(t + rate * np.exp(-t * rate))
+    return Simulation(_table(x, t, y), curve=lambda d: d + 2 / (1 + d) ** 3)
+
+
+def sun(rows: int = 20_000, columns: int = 200, seed: int = 0) -> Simulation:
+    """A straight curve, and a dose that nonlinear terms in the covariates nearly determine."""
+    rng = _start(rows, columns, 6, seed)
+    x = rng.normal(size=(rows, columns))
+    t = rng.normal(-2 * np.sin(2 * x[:, 0]) + x[:, 1] ** 2 - 1 / 3 + x[:, 2] - 0.5 + np.cos(x[:, 3]))
+    y = rng.normal(t + x[:, 0] - 0.5 + np.cos(x[:, 1]) + x[:, 4] ** 2 + x[:, 5])
+    return Simulation(_table(x, t, y), curve=lambda d: d + 0.5 + np.exp(-0.5))
+
+
+def colangelo_lee(rows: int = 20_000, columns: int = 200, seed: int = 0) -> Simulation:
+    """Correlated covariates and a cubic curve that bends where data are thin."""
+    rng = _start(rows, columns, 1, seed)
+    noise = rng.normal(size=(rows, columns + 1))
+    x = (noise[:, 1:] + noise[:, :-1]) / np.sqrt(2)  # neighbours correlate at 0.5, others not at all
+    index = x @ (1 / np.arange(1, columns + 1) ** 2)
+    t = rng.normal(ndtr(3 * index) - 0.5, 0.75)
+    y = rng.normal(1.2 * t + 1.2 * index + t**3 + t * x[:, 0])
+    return Simulation(_table(x, t, y), curve=lambda d: 1.2 * d + d**3)
+
+
+def twins(covariates: ArrayLike, weight_kg: ArrayLike, seed: int = 0) -> Simulation:
+    """The simulated risk of death, given unscaled covariates and birth weights in kilograms."""
+    x, t = np.asarray(covariates, float), np.asarray(weight_kg, float)
+    if x.ndim != 2 or t.shape != x.shape[:1] or not (np.isfinite(x).all() and np.isfinite(t).all()):
+        raise DeconfoundError("twins needs a complete matrix of covariates and one weight for each row.")
+    rng = np.random.default_rng(seed)
+    baseline = x @ rng.normal(0, 0.025, x.shape[1])
+    y = rng.normal(baseline - 2 * expit(3 * t), 0.25)
+    return Simulation(_table(x, t, y), curve=lambda d: baseline.mean() - 2 * expit(3 * d))
+
+
+def binary(rows: int = 5_000, columns: int = 20, seed: int = 0) -> Simulation:
+    """A confounded 0/1 treatment whose effect varies with `x1` and `x4` and averages 1."""
+    rng = _start(rows, columns, 4, seed)
+    x = rng.normal(size=(rows, columns))
+    t = rng.binomial(1, expit(0.6 * x[:, 0] - 0.5 * x[:, 1] + 0.6 * np.abs(x[:, 2]) - 0.6))
+    effects = 1 + 0.5 * x[:, 0] + np.tanh(2 * x[:, 3])
+    y = rng.normal(x[:, 0] - np.sin(x[:, 1]) + 0.5 * x[:, 2] ** 2 + t * effects)
+    return Simulation(_table(x, t, y), effects=effects, ate=1.0)
+
+
+def _start(rows: int, columns: int, fewest: int, seed: int) -> np.random.Generator:
+    if rows < 1 or columns < fewest or seed < 0:
+        raise DeconfoundError(f"This simulation needs rows >= 1, columns >= {fewest} and seed >= 0.")
+    return np.random.default_rng(seed)
+
+
+def _table(x: np.ndarray, t: np.ndarray, y: np.ndarray) -> pd.DataFrame:
+    covariates = pd.DataFrame(x, columns=[f"x{j + 1}" for j in range(x.shape[1])], copy=False)
+    return pd.concat([pd.DataFrame({"t": t, "y": y}), covariates], axis=1)

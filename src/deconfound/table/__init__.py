@@ -1,0 +1,1 @@
+"""From a file or a frame to a validated study: roles, exclusions and encoded covariates."""

@@ -1,0 +1,182 @@
+"""The encoded covariates, as blocks of rows that are held in memory or read again on demand."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from deconfound import tasks
+from deconfound.errors import DeconfoundError
+from deconfound.table import parsing
+from deconfound.table.encoding import Encoding
+from deconfound.table.formats import ParquetPiece, open_source
+from deconfound.table.limits import check_rows
+from deconfound.table.source import Piece, Source
+from deconfound.table.spec import Names
+
+HELD_CELLS = 128_000_000  # half a gigabyte
+SAMPLE_CELLS = 32_000_000  # how much of a table decides its encoding
+
+
+@dataclass(frozen=True)
+class Part:
+    """The analysed rows of one piece of the source, numbered from `first`."""
+
+    piece: Piece | None
+    columns: list[str]
+    styles: list[str]
+    encoding: Encoding
+    keep: np.ndarray
+    first: int
+    held: list[np.ndarray] | None = None
+
+    @property
+    def rows(self) -> slice:
+        return slice(self.first, self.first + int(self.keep.sum()))
+
+    def blocks(self, wanted: np.ndarray | None = None) -> Iterator[np.ndarray]:
+        """The part's rows in order, or only those marked in `wanted`."""
+        keep = self.keep.copy()
+        if wanted is not None:
+            keep[self.keep] = wanted
+        if self.held is not None or self.piece is None:
+            keep = keep[self.keep]
+        done = 0
+        for block in (
+            self.piece.batches(self.columns) if self.held is None and self.piece else self.held or []
+        ):
+            tasks.checkpoint()
+            mask, done = keep[done : done + len(block)], done + len(block)
+            if len(mask) < len(block):
+                break
+            if not mask.any():
+                continue
+            if isinstance(block, np.ndarray):
+                yield block if mask.all() else block[mask]
+            else:
+                yield self.encoding.transform(block if mask.all() else block.filter(mask), self.styles)
+        if done != len(keep):
+            raise DeconfoundError("The data file changed while it was being read. Run the analysis again.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """What goes to another process: where to read a Parquet part, or else the encoded rows."""
+        if isinstance(self.piece, ParquetPiece):
+            return self.__dict__ | {"held": None}
+        return self.__dict__ | ({} if self.held is None else {"piece": None})
+
+
+@dataclass(frozen=True)
+class Design:
+    parts: list[Part]
+    encoding: Encoding
+
+    @classmethod
+    def of_matrix(cls, x: np.ndarray, encoding: Encoding) -> "Design":
+        return cls([Part(None, [], [], encoding, np.ones(len(x), bool), 0, [x])], encoding)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.parts[-1].rows.stop if self.parts else 0, len(self.encoding.features)
+
+    def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
+        first = 0
+        for part in self.parts:
+            for x in part.blocks():
+                yield slice(first, first + len(x)), x
+                first += len(x)
+
+    def take(self, rows: np.ndarray, columns: np.ndarray | None = None) -> np.ndarray:
+        """Distinct rows, in the order asked for, gathered in one pass."""
+        wanted = np.zeros(self.shape[0], bool)
+        wanted[rows] = True
+        out = np.empty((len(rows), self.shape[1] if columns is None else len(columns)), np.float32)
+        places, done = np.argsort(rows), 0
+        for part in self.parts:
+            for x in part.blocks(wanted[part.rows]) if wanted[part.rows].any() else ():
+                out[places[done : done + len(x)]] = x if columns is None else x[:, columns]
+                done += len(x)
+        return out
+
+    def held(self) -> "Design":
+        """The same rows in memory, if they are few enough."""
+        if self.shape[0] * self.shape[1] > HELD_CELLS:
+            return self
+        return replace(self, parts=[replace(part, held=list(part.blocks())) for part in self.parts])
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What one pass over a source finds."""
+
+    whole: pa.Table  # every row of a few columns
+    sample: pa.Table  # evenly spaced rows of all columns
+    sampled: np.ndarray  # the numbers of those rows
+    sizes: list[int]  # rows in each piece
+
+
+def survey(source: Source, whole: list[str], others: list[str]) -> Survey:
+    columns = list(dict.fromkeys(whole + others))
+    most = max(3000, SAMPLE_CELLS // len(columns))
+    # An odd stride cannot fall in step with a table whose rows come in pairs.
+    stride = 1 if source.rows is None else -(-source.rows // most) | 1
+    kept: list[pa.Table] = []
+    samples: list[tuple[np.ndarray, pa.Table]] = []
+    sizes, rows = [], 0
+    for piece in source.pieces:
+        start = rows
+        for batch in piece.batches(columns):
+            tasks.report("Reading", rows / source.rows if source.rows else 0)
+            kept.append(batch.select(whole))
+            samples.append(_every(stride, np.arange(rows, rows + len(batch)), batch))
+            rows += len(batch)
+            check_rows(rows)
+            if rows > most * stride:
+                stride *= 3
+                samples = [_every(stride, *sample) for sample in samples]
+        sizes.append(rows - start)
+    if not rows:
+        raise DeconfoundError("The table has no rows.")
+    try:
+        tables = [
+            pa.concat_tables(some, promote_options="permissive") for some in (kept, [s[1] for s in samples])
+        ]
+    except pa.ArrowException as error:
+        raise DeconfoundError(f"The files disagree about a column's type: {error}") from error
+    return Survey(tables[0], tables[1], np.concatenate([numbers for numbers, _ in samples]), sizes)
+
+
+def _every(stride: int, numbers: np.ndarray, batch: pa.Table) -> tuple[np.ndarray, pa.Table]:
+    mask = numbers % stride == 0
+    return (numbers, batch) if mask.all() else (numbers[mask], batch.filter(mask))
+
+
+def design_of(
+    source: Source,
+    sizes: Sequence[int],
+    columns: list[str],
+    styles: list[str],
+    encoding: Encoding,
+    keep: np.ndarray,
+) -> Design:
+    parts, first = [], 0
+    for piece, mask in zip(source.pieces, np.split(keep, np.cumsum(sizes)[:-1]), strict=True):
+        parts.append(Part(piece, columns, styles, encoding, mask, first))
+        first = parts[-1].rows.stop
+    return Design(parts, encoding)
+
+
+def new_rows(data: Any, encoding: Encoding) -> tuple[Design, Source]:
+    """Other rows under a fitted encoding. Their spelling of numbers and dates may differ."""
+    source = open_source(data, [covariate.name for covariate in encoding.covariates])
+    if source.rows == 0:
+        return Design([], encoding), source
+    names = Names(source.columns)
+    known = {names.find(c.name, "a covariate of the model"): c.style for c in encoding.covariates}
+    seen = survey(source, [], list(known))
+    styles = parsing.styles_of(seen.sample, {name for name in known if known[name] == parsing.LEVELS}, known)
+    keep = np.ones(sum(seen.sizes), bool)
+    return design_of(
+        source, seen.sizes, list(known), [styles[name] for name in known], encoding, keep
+    ), source

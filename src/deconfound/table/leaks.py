@@ -1,0 +1,90 @@
+"""Find covariates that should not be there: identifiers, and copies of the treatment or outcome."""
+
+import re
+
+import numpy as np
+from scipy.stats import rankdata
+
+from deconfound.errors import DeconfoundError
+from deconfound.table import parsing
+from deconfound.table.encoding import Covariate, Encoding
+from deconfound.table.source import UNNAMED
+
+FEWEST_ROWS = 20  # below this, anything can separate anything by chance
+REFUSE = {"treatment": 1 - 1e-6, "outcome": 0.9999, "event": 0.985}
+WARN = 0.96
+
+
+def is_identifier(covariate: Covariate, column: parsing.Column) -> bool:
+    if len(column) < FEWEST_ROWS:
+        return False
+    if covariate.style == parsing.LEVELS:
+        return len(covariate.levels) > 0.95 * len(column)
+    values = parsing.numbers(covariate.name, column, covariate.style)
+    if (values != np.round(values)).any() or len(np.unique(values)) < len(values):
+        return False
+    named = re.search(
+        rf"(^|[^a-z])(id|no|nr|key|seqn|index)$|id$|^{UNNAMED}|^unnamed|^\.\.\.", covariate.name.lower()
+    )
+    return bool(named) or np.ptp(values) < 2 * len(values) or bool((np.diff(values) > 0).all())
+
+
+def _agreement(ranks: np.ndarray, target: np.ndarray, two_valued: bool) -> np.ndarray:
+    """For each column, from 0 to 1: Somers' D with a two-valued target, else the rank correlation."""
+    if two_valued:
+        on = target == target.max()
+        return np.abs(ranks[on].mean(0) - ranks[~on].mean(0)) * 2 / len(target)
+    centred = rankdata(target) - (len(target) + 1) / 2
+    return np.abs(centred @ ranks) / (np.linalg.norm(centred) * np.linalg.norm(ranks, axis=0) + 1e-9)
+
+
+def _purity(codes: np.ndarray, target: np.ndarray) -> float:
+    """How well the other rows of a level foretell a row's target, as a correlation."""
+    counts = np.bincount(codes)[codes]
+    shared = counts > 1
+    others = (np.bincount(codes, target)[codes] - target)[shared] / (counts[shared] - 1)
+    if shared.mean() < 0.9 or not others.std() or not target[shared].std():
+        return 0.0
+    return float(np.corrcoef(others, target[shared])[0, 1])
+
+
+def check(
+    encoding: Encoding,
+    x: np.ndarray,
+    level_codes: dict[str, np.ndarray],
+    targets: list[tuple[str, str, np.ndarray]],
+) -> list[str]:
+    """Refuse a covariate that gives a (role, name, values) target away; return warnings about near misses."""
+    warnings = {}
+    for role, name, target in targets:
+        seen = ~np.isnan(target)
+        target = target[seen]
+        distinct, counts = np.unique(target, return_counts=True)
+        two_valued = len(distinct) == 2
+        if len(target) < FEWEST_ROWS or len(distinct) < 2 or (two_valued and counts.min() < 5):
+            continue
+        strength = {column: _purity(codes[seen], target) for column, codes in level_codes.items()}
+        for first in range(0, x.shape[1], 500):
+            ranks = rankdata(x[seen, first : first + 500], axis=0) - (len(target) + 1) / 2
+            for feature, value in zip(
+                encoding.features[first:], _agreement(ranks, target, two_valued), strict=False
+            ):
+                strength[feature.column] = max(strength.get(feature.column, 0), value)
+        for column, value in sorted(strength.items(), key=lambda item: -item[1]):
+            if value >= REFUSE["event" if role == "outcome" and two_valued else role]:
+                why = (
+                    "rows that share its value never differ in treatment, so none can be compared"
+                    if role == "treatment"
+                    else "adjusting for it would erase any effect"
+                )
+                raise DeconfoundError(
+                    f"Covariate {column!r} gives away the {role} {name!r}: {why}. If it is an identifier or a copy, or "
+                    f"was recorded after treatment, leave it out: exclude=[{column!r}]."
+                    + (" If it is a true confounder, the arms do not overlap." if role == "treatment" else "")
+                )
+            if value >= WARN:
+                warnings[column, role] = (
+                    f"Covariate {column!r} almost determines the {role} {name!r} (agreement {value:.3f}). "
+                    f"If it was recorded after treatment, leave it out: exclude=[{column!r}]."
+                )
+    return list(warnings.values())[:5]

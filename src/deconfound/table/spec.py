@@ -1,0 +1,131 @@
+"""The question put to the data, and how its column names find their columns."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from numbers import Integral, Real
+from typing import Any
+
+from deconfound.errors import DeconfoundError, listing, require_choice
+
+ESTIMANDS = ("ate", "att", "atc", "overlap")
+
+
+@dataclass(frozen=True)
+class Spec:
+    """The arguments of `estimate` that decide its answer, other than the data and the method."""
+
+    treatment: str
+    outcome: str
+    covariates: tuple[str, ...]
+    exclude: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    estimand: str = "ate"
+    control: Any = None
+    event: Any = None
+    treatment_type: str | None = None
+    weights: str | None = None
+    cluster: str | None = None
+    id: str | None = None
+    missing_outcome: str = "correct"
+    level: float = 0.95
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require_choice("estimand", self.estimand, ESTIMANDS)
+        require_choice("missing_outcome", self.missing_outcome, ("correct", "drop"))
+        if self.treatment_type is not None:
+            require_choice("treatment_type", self.treatment_type, ("discrete", "continuous"))
+        if not isinstance(self.level, Real) or not 0 < self.level < 1:
+            raise DeconfoundError(f"level must lie between 0 and 1, such as 0.95. It is {self.level!r}.")
+        if not isinstance(self.seed, Integral) or self.seed < 0:
+            raise DeconfoundError(f"seed must be a whole number, 0 or more. It is {self.seed!r}.")
+        if not self.covariates:
+            raise DeconfoundError(
+                "Name the covariates: columns, fixed before treatment, that may affect both it and the "
+                "outcome. '*' takes every other column."
+            )
+
+    @property
+    def roles(self) -> dict[str, str]:
+        named = {role: getattr(self, role) for role in ("treatment", "outcome", "weights", "cluster", "id")}
+        return {role: name for role, name in named.items() if name is not None}
+
+
+def plain(text: object) -> str:
+    """The form in which names and levels are compared: letter case and spacing aside."""
+    return " ".join(str(text).split()).casefold()
+
+
+class Names:
+    """A table's column names, looked up as a person would type them."""
+
+    def __init__(self, columns: Sequence[str]) -> None:
+        self.columns = columns
+        self._by_plain: dict[str, list[str]] = {}
+        for column in columns:
+            self._by_plain.setdefault(plain(column), []).append(column)
+
+    def find(self, name: str, role: str) -> str:
+        alike = self._by_plain.get(plain(name), [])
+        found = [column for column in alike if column == name] or alike
+        if len(found) > 1:
+            raise DeconfoundError(f"{len(found)} columns are called {name!r}. Rename all but one.")
+        if not found:
+            near = get_close_matches(plain(name), self._by_plain, 1)
+            hint = (
+                f"Did you mean {self._by_plain[near[0]][0]!r}?"
+                if near
+                else f"It has {listing(self.columns, 12)}."
+            )
+            raise DeconfoundError(f"The table has no column {name!r} ({role}). {hint}")
+        return found[0]
+
+    def is_pattern(self, name: str) -> bool:
+        return plain(name) not in self._by_plain and any(mark in name for mark in "*?")
+
+    def expand(self, names: Iterable[str], role: str) -> list[str]:
+        """The columns that names or patterns with * and ? stand for."""
+        found = []
+        for name in names:
+            if not self.is_pattern(name):
+                found.append(self.find(name, role))
+                continue
+            pattern = plain(name).replace("[", "[[]")
+            matched = [column for column in self.columns if fnmatchcase(plain(column), pattern)]
+            if not matched:
+                raise DeconfoundError(
+                    f"No column matches {name!r} ({role}). The table has {listing(self.columns, 12)}."
+                )
+            found += matched
+        return list(dict.fromkeys(found))
+
+
+def resolve(spec: Spec, columns: Sequence[str]) -> tuple[dict[str, str], list[str], set[str]]:
+    """The column for each role, the covariates, and the columns declared categorical."""
+    names = Names(columns)
+    roles = {role: names.find(name, role) for role, name in spec.roles.items()}
+    for role, column in roles.items():
+        twins = [other for other in roles if roles[other] == column and other != role]
+        if twins and {role, *twins} != {"cluster", "id"}:
+            raise DeconfoundError(f"Column {column!r} cannot be both the {role} and the {twins[0]}.")
+    excluded = set(names.expand(spec.exclude, "exclude"))
+    by_name = {names.find(name, "covariates") for name in spec.covariates if not names.is_pattern(name)}
+    for role in ("treatment", "outcome"):
+        if roles[role] in by_name - excluded:
+            raise DeconfoundError(
+                f"{roles[role]!r} is the {role}, so it cannot also be a covariate. Take it out of covariates."
+            )
+    skipped = excluded | (set(roles.values()) - by_name)
+    covariates = [
+        names.find(c, "covariates") for c in names.expand(spec.covariates, "covariates") if c not in skipped
+    ]
+    if not covariates:
+        raise DeconfoundError("No covariates are left once the other roles and `exclude` are taken out.")
+    # Sorted, so that the order of the table's columns cannot change a digit.
+    return (
+        roles,
+        sorted(covariates, key=lambda c: (plain(c), c)),
+        set(names.expand(spec.categorical, "categorical")),
+    )

@@ -1,0 +1,80 @@
+"""Run independent tasks on all cores, with progress and prompt cancellation.
+
+Threads are the default: JAX, LightGBM and NumPy release the interpreter, and threads share the
+data and one compiled program. A joblib backend chosen by the caller, such as Dask's, wins.
+"""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+from joblib import Parallel, delayed
+from threadpoolctl import threadpool_limits
+
+T = TypeVar("T")
+Listener = Callable[[str, float], None]
+_listener: ContextVar[Listener] = ContextVar("listener", default=lambda stage, share: None)
+_stopped: ContextVar[threading.Event | None] = ContextVar("stopped", default=None)
+
+
+@contextmanager
+def reporting_to(listener: Listener) -> Iterator[None]:
+    """Send each stage's name and finished share to `listener`."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def report(stage: str, share: float) -> None:
+    _listener.get()(stage, share)
+
+
+def checkpoint() -> None:
+    """Long loops call this, because Ctrl-C reaches only the main thread."""
+    stopped = _stopped.get()
+    if stopped is not None and stopped.is_set():
+        raise KeyboardInterrupt
+
+
+class _Run:
+    def __init__(self) -> None:
+        self.stopped = threading.Event()
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return _Run, ()  # another process is stopped by its own scheduler
+
+    def __call__(self, number: int, task: Callable[[], T]) -> tuple[int, T]:
+        token = _stopped.set(self.stopped)
+        try:
+            return number, task()
+        finally:
+            _stopped.reset(token)
+
+
+def run(stage: str, tasks: Sequence[Callable[[], T]], n_jobs: int | None) -> Iterator[T]:
+    """Yield the tasks' results in order. Each has one BLAS thread, so `n_jobs` changes no digit."""
+    call = _Run()
+    report(stage, 0)
+    try:
+        with threadpool_limits(1, "blas"):
+            pool = Parallel(
+                -1 if n_jobs is None else n_jobs,
+                prefer="threads",
+                batch_size=1,
+                return_as="generator_unordered",
+            )
+            waiting, done = {}, 0
+            for count, (number, result) in enumerate(
+                pool(delayed(call)(*item) for item in enumerate(tasks)), 1
+            ):
+                report(stage, count / len(tasks))
+                waiting[number] = result
+                while done in waiting:
+                    yield waiting.pop(done)
+                    done += 1
+    finally:
+        call.stopped.set()
