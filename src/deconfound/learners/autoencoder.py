@@ -1,0 +1,142 @@
+"""An autoencoder whose code is fit to match in."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from deconfound import tasks
+from deconfound.errors import DeconfoundError, require_choice
+from deconfound.learners.scaling import Scaler, row_blocks
+from deconfound.nets import layers, loop, plain
+
+CHUNK, BATCH, LARGEST_CODE = 100, 128, 12
+Nets = dict[str, layers.Net]
+
+
+@dataclass(frozen=True)
+class Encoder:
+    scaler: Scaler
+    net: layers.Net
+    activation: str
+    metric: np.ndarray  # stretches the code so that its distances mean what the covariates' do
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        blocks = (self.scaler(x[block]).astype(float) for block in row_blocks(x, 500_000))
+        return (
+            np.concatenate([layers.forward_with_shortcut(self.net, b, self.activation) for b in blocks])
+            @ self.metric
+        )
+
+
+class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """A transformer that compresses covariates to `code_size` numbers.
+
+    Under the tuned recipe, `code_size=None` takes the smallest code that reconstructs held-out rows
+    about as well as any. The paper's is one hidden layer, the code itself, of size 2.
+    """
+
+    def __init__(
+        self,
+        code_size: int | None = None,
+        *,
+        recipe: str = "tuned",
+        steps: int | None = None,
+        random_state: int | None = 0,
+    ) -> None:
+        self.code_size = code_size
+        self.recipe = recipe
+        self.steps = steps
+        self.random_state = random_state
+
+    @classmethod
+    def paper(cls, **overrides: Any) -> Self:
+        return cls(recipe="paper", **overrides)
+
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
+        require_choice("recipe", self.recipe, ("tuned", "paper"))
+        if self.code_size is not None and not (isinstance(self.code_size, Integral) and self.code_size >= 1):
+            raise DeconfoundError(f"code_size must be a whole number, 1 or more. It is {self.code_size!r}.")
+        x = validate_data(self, X, dtype=[np.float64, np.float32], ensure_min_samples=2)
+        rng, scaler = np.random.default_rng(self.random_state), Scaler.of(x, soften=self.recipe != "paper")
+        scaled = scaler(x)
+        if self.recipe == "paper":
+            size = self.code_size or 2
+            nets = self._train(scaled, size, rng)
+            self.model_ = Encoder(scaler, nets["encoder"], "tanh", np.eye(size))
+        else:
+            size = self.code_size or self._choose_size(scaled, rng)
+            nets = self._train(scaled, size, rng)
+            encoder = Encoder(scaler, nets["encoder"], "silu", np.eye(size))
+            self.model_ = replace(encoder, metric=_metric(nets["decoder"], encoder(x[:: 1 + len(x) // 2000])))
+        self.code_size_ = self._n_features_out = size
+        return self
+
+    def _choose_size(self, x: np.ndarray, rng: np.random.Generator) -> int:
+        largest, order = min(x.shape[1], LARGEST_CODE), rng.permutation(len(x))
+        held, rest = np.split(order, [min(1 + len(x) // 5, 5000)])
+        nets = self._train(x[rest], largest, rng, nested=True)
+        masks = np.tri(largest, dtype=np.float32)
+        errors = np.array(
+            [
+                np.mean((plain.reconstruct(plain.Config("silu"), nets, x[held], m) - x[held]) ** 2)
+                for m in masks
+            ]
+        )
+        # Even a dimension that only copies noise removes its share of the error, so take that share out.
+        per_dimension = (errors + 0.01) / np.maximum(x.shape[1] - np.arange(1, largest + 1), 0.5)
+        return (
+            1 + int(np.argmax(per_dimension <= 1.05 * per_dimension.min()))
+            if errors[-1] < 0.6 * errors[0] or largest < x.shape[1]
+            else largest
+        )
+
+    def _train(self, x: np.ndarray, size: int, rng: np.random.Generator, *, nested: bool = False) -> Nets:
+        paper, columns = self.recipe == "paper", x.shape[1]
+        steps = loop.whole_chunks(self.steps, min(500 + 40 * np.sqrt(len(x)), 8000), CHUNK)
+        rates, masks = 5e-3 * loop.warm_cosine(steps), np.tri(size, dtype=np.float32)
+
+        def feed() -> Iterator[loop.Batch]:
+            for first in range(0, steps, CHUNK):
+                tasks.checkpoint()
+                tasks.report("Training the autoencoder", first / steps)
+                yield {
+                    "x": x[rng.integers(len(x), size=(CHUNK, BATCH))],
+                    "mask": masks[rng.integers(0 if nested else size - 1, size, size=(CHUNK, BATCH))],
+                    "rate": rates[first : first + CHUNK],
+                    "decay": np.full(CHUNK, 0 if paper else min(300 / len(x), 1), np.float32),
+                }
+
+        if paper:  # the code is a linear image of the one hidden layer
+            nets = {
+                "encoder": layers.init(rng, [columns, size, size]),
+                "decoder": layers.init(rng, [size, columns]),
+            }
+        else:
+            nets = {
+                "encoder": layers.init_with_shortcut(rng, [columns, 64, 32, size]),
+                "decoder": layers.init(rng, [size, 64, 64, columns]),
+            }
+        return loop.train_one(plain.autoencoder_step, plain.Config("tanh" if paper else "silu"), nets, feed())
+
+    def transform(self, X: ArrayLike) -> np.ndarray:
+        check_is_fitted(self)
+        return self.model_(validate_data(self, X, reset=False))
+
+
+def _metric(decoder: layers.Net, code: np.ndarray) -> np.ndarray:
+    """The root of the decoder's average squared Jacobian. A code's own axes have arbitrary scales."""
+    here, step = layers.forward(decoder, code, "silu"), 1e-3
+    slopes = np.stack(
+        [
+            (layers.forward(decoder, code + step * axis, "silu") - here).ravel() / step
+            for axis in np.eye(code.shape[1])
+        ]
+    )
+    size, axes = np.linalg.eigh(slopes @ slopes.T / len(code))
+    return axes * np.sqrt(size.clip(0))

@@ -1,0 +1,72 @@
+"""Linear and logistic regression whose ridge penalties are learned from the evidence."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.linalg import lapack
+from scipy.special import expit, logit
+
+from deconfound import tasks
+from deconfound.learners.scaling import row_blocks
+
+
+def _moments(x: np.ndarray, weight: np.ndarray, working: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    gram, moment = np.zeros((x.shape[1],) * 2), np.zeros(x.shape[1])
+    for block in row_blocks(x):
+        tasks.checkpoint()
+        root = np.sqrt(weight[block])
+        scaled = x[block] * root[:, None]
+        gram += scaled.T @ scaled
+        moment += (root * working[block]) @ scaled
+    return gram, moment
+
+
+def _linear(x: np.ndarray, coef: np.ndarray) -> np.ndarray:
+    return np.concatenate([x[block] @ coef for block in row_blocks(x)])
+
+
+def fit(
+    free: np.ndarray,
+    groups: Sequence[np.ndarray],
+    y: np.ndarray,
+    weight: np.ndarray,
+    binary: bool,
+    eased: bool = False,
+) -> np.ndarray:
+    """Coefficients of an intercept, the nearly unpenalised `free` columns, and then each group.
+
+    Each group has its own penalty, set by MacKay's fixed-point updates. That needs no inner folds.
+    `eased` then all but lifts the first group's penalty if that group clearly matters. Prediction
+    barely suffers, and many weak confounders no longer leave a bias by being shrunk together.
+    """
+    x = np.concatenate([np.ones((len(y), 1), np.float32), free, *groups], axis=1)
+    member = np.repeat(np.arange(len(groups) + 1), [1 + free.shape[1], *(g.shape[1] for g in groups)])
+    weight = weight * weight.sum() / (weight @ weight)  # sums to the effective number of rows
+    rows, sizes = weight.sum(), np.bincount(member, minlength=len(groups) + 1)
+    noise, penalty, coef = 1.0, np.maximum(4.0 * sizes, 1), np.zeros(len(member))
+    penalty[0] = 0.05 if binary else 1e-4
+    if binary:
+        coef[0] = logit((weight @ y + 0.5) / (rows + 1))
+    else:
+        gram, moment = _moments(x, weight, y)
+    for _ in range(10):
+        if binary:
+            eta = _linear(x, coef)
+            chance = expit(eta)
+            variance = np.maximum(chance * (1 - chance), 1e-3)
+            gram, moment = _moments(x, weight * variance, eta + (y - chance) / variance)
+        ridge = noise * penalty[member] + 1e-11 * np.diag(gram)
+        root = lapack.dtrtri(np.linalg.cholesky(gram + np.diag(ridge)), lower=True)[0]  # of the inverse
+        previous, coef = coef, (root @ moment) @ root
+        used = np.bincount(member, 1 - ridge * np.einsum("ij,ij->j", root, root), len(sizes)).clip(0)
+        penalty[1:] = ((used + 1e-3) / (np.bincount(member, coef**2, len(sizes)) + 1e-12))[1:].clip(1e-2, 1e9)
+        if not binary:
+            residual = weight @ y**2 - 2 * coef @ moment + coef @ gram @ coef
+            noise = max(residual / max(rows - used.sum(), 1), 1e-8)
+        if (coef - previous) @ gram @ (coef - previous) < 0.05 * noise:
+            break
+    if eased and 3 * sizes[1] < rows:
+        first = member == 1
+        ridge[first] *= ridge[first] / (ridge[first] + np.diag(gram)[first])
+        coef = np.linalg.solve(gram + np.diag(ridge), moment)
+    return coef

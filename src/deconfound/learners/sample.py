@@ -1,0 +1,87 @@
+"""What every learner is given, and what its fitted model must answer."""
+
+from dataclasses import dataclass, replace
+from typing import Protocol, Self
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+ATOM_SHARE = 0.05  # a lowest dose this common (the untreated, as a rule) may sit off the curve
+
+
+def robust_scale(values: np.ndarray) -> float:
+    """The interquartile range in standard deviations, or failing that the mean deviation."""
+    low, middle, high = np.quantile(values, [0.25, 0.5, 0.75])
+    return float(max((high - low) / 1.349, 0.25 * np.abs(values - middle).mean()) or 1.0)
+
+
+@dataclass(frozen=True)
+class Arms:
+    """A treatment coded 0, 1, ... `count - 1`."""
+
+    count: int
+
+    def features(self, t: np.ndarray) -> np.ndarray:
+        return self.target(t)[:, 1:]
+
+    def target(self, t: np.ndarray) -> np.ndarray:
+        return np.eye(self.count, dtype=np.float32)[t.astype(int)]
+
+
+@dataclass(frozen=True)
+class Dose:
+    """The scales on which learners see a continuous treatment."""
+
+    centre: float
+    scale: float
+    values: np.ndarray  # distinct quantiles
+    ranks: np.ndarray  # the share of rows below each, counting half of any ties
+    atom: float | None
+
+    @classmethod
+    def of(cls, t: np.ndarray) -> Self:
+        ordered = np.sort(t)
+        values = np.unique(np.quantile(ordered, np.linspace(0, 1, 201), method="nearest"))
+        ranks = (ordered.searchsorted(values) + ordered.searchsorted(values, "right")) / (2 * len(t))
+        has_atom = len(values) > 10 and np.mean(t == ordered[0]) >= ATOM_SHARE and ordered[0] == 0
+        return cls(float(np.median(t)), robust_scale(t), values, ranks, 0.0 if has_atom else None)
+
+    def linear(self, t: np.ndarray) -> np.ndarray:
+        return (t - self.centre) / self.scale
+
+    def features(self, t: np.ndarray) -> np.ndarray:
+        """The dose with its tails drawn in, the dose itself, and whether it is the atom."""
+        columns = [2 * np.arcsinh(self.linear(t) / 2), self.linear(t)]
+        return np.stack(columns if self.atom is None else [*columns, t == self.atom], 1).astype(np.float32)
+
+    def target(self, t: np.ndarray) -> np.ndarray:
+        """Normal scores, which no outlying dose can dominate."""
+        scores = np.interp(t, self.values, ndtri(self.ranks.clip(0.001, 0.999)))
+        return scores.astype(np.float32)[:, None]
+
+    def from_target(self, scores: np.ndarray) -> np.ndarray:
+        return np.interp(ndtr(scores), self.ranks, self.values)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Training rows. `y` is NaN where the outcome is missing."""
+
+    x: np.ndarray
+    t: np.ndarray
+    y: np.ndarray
+    weight: np.ndarray
+    coding: Arms | Dose
+    binary: bool
+    seed: int
+
+    def rows(self, index: np.ndarray | slice) -> Self:
+        return replace(self, x=self.x[index], t=self.t[index], y=self.y[index], weight=self.weight[index])
+
+
+class Model(Protocol):
+    def outcomes(self, x: np.ndarray, treatments: np.ndarray) -> np.ndarray:
+        """Expected outcomes, of the shape of `treatments`: one row for each of `x`, any columns."""
+
+    def treatment(self, x: np.ndarray) -> np.ndarray:
+        """Each arm's probability, or one column with the dose's expected normal score."""

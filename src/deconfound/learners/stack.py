@@ -1,0 +1,103 @@
+"""The stack of learners behind `method="auto"`, and the average of its fold models."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, is_classifier
+
+from deconfound.errors import DeconfoundError, require_choice
+from deconfound.learners.crossfit import Fitted
+from deconfound.learners.egm import CausalEGM, egm_members
+from deconfound.learners.members import BUILT_IN, Member, built_in, foreign
+
+
+class Stack(BaseEstimator):
+    """Cross-fitted learners, weighted by held-out loss, with a doubly robust estimate on top.
+
+    `learners` model both the outcome and the treatment: names of built-in ones, or a configured
+    `CausalEGM`. `outcome` and `treatment` add scikit-learn estimators for one of the two.
+    `folds` and `repeats` default to what suits the number of rows.
+    """
+
+    def __init__(
+        self,
+        learners: Sequence[str | CausalEGM] = ("egm", "splines", "trees", "linear"),
+        *,
+        outcome: Sequence[Any] = (),
+        treatment: Sequence[Any] = (),
+        folds: int | None = None,
+        repeats: int | None = None,
+    ) -> None:
+        self.learners = learners
+        self.outcome = outcome
+        self.treatment = treatment
+        self.folds = folds
+        self.repeats = repeats
+
+
+def members_of(stack: Stack, discrete: bool, binary: bool) -> list[Member]:
+    members = []
+    for name in ("learners", "outcome", "treatment"):
+        if not isinstance(getattr(stack, name), list | tuple):
+            raise DeconfoundError(f"Stack's {name} must be a list.")
+    for learner in stack.learners:
+        if isinstance(learner, CausalEGM):
+            members += egm_members(learner)
+        else:
+            require_choice("learner", learner, ["egm", *BUILT_IN])
+            members += egm_members(CausalEGM()) if learner == "egm" else [built_in(learner)]
+    for role, two_valued in (("outcome", binary), ("treatment", discrete)):
+        for estimator in getattr(stack, role):
+            name = type(estimator).__name__
+            if not all(hasattr(estimator, method) for method in ("fit", "predict", "get_params")):
+                raise DeconfoundError(f"The {role} learner {name} is no scikit-learn estimator.")
+            if is_classifier(estimator) and not (two_valued and hasattr(estimator, "predict_proba")):
+                raise DeconfoundError(
+                    f"The classifier {name} needs predict_proba and a discrete {role}. Use a regressor."
+                )
+            members.append(foreign(name, estimator, role))
+        if not any(role in member.roles for member in members):
+            raise DeconfoundError(f"The stack has no learner for the {role}.")
+    return members
+
+
+def splitting(stack: Stack, rows: int) -> tuple[int, int]:
+    """Folds and repeats. Small samples repeat the split; in large ones half the rows train well enough."""
+    folds = (5 if rows <= 100_000 else 2) if stack.folds is None else stack.folds
+    repeats = (2 if rows <= 1000 else 1) if stack.repeats is None else stack.repeats
+    if not (
+        isinstance(folds, Integral)
+        and isinstance(repeats, Integral)
+        and 2 <= folds <= 50
+        and 1 <= repeats <= 50
+    ):
+        raise DeconfoundError("folds must be a whole number from 2 to 50, and repeats one from 1 to 50.")
+    return folds, repeats
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """Fitted models with their weights. An outcome model has one weight, or one for each arm."""
+
+    models: list[Fitted]
+    outcome_weights: np.ndarray  # (model, arm)
+    treatment_weights: np.ndarray  # (model,)
+
+    @classmethod
+    def of(cls, folds: Sequence[Sequence[Fitted]], outcome: np.ndarray, treatment: np.ndarray) -> "Ensemble":
+        used = np.flatnonzero(outcome.any(1) | (treatment > 0))
+        models, index = [fold[m] for fold in folds for m in used], np.tile(used, len(folds))
+        return cls(models, outcome[index] / len(folds), treatment[index] / len(folds))
+
+    def outcomes(self, x: np.ndarray, treatments: np.ndarray) -> np.ndarray:
+        pairs = zip(self.models, self.outcome_weights, strict=True)
+        return np.asarray(
+            sum(weight * model.outcomes(x, treatments) for model, weight in pairs if weight.any())
+        )
+
+    def treatment(self, x: np.ndarray) -> np.ndarray:
+        pairs = zip(self.models, self.treatment_weights, strict=True)
+        return np.asarray(sum(weight * model.treatment(x) for model, weight in pairs if weight))

@@ -1,0 +1,1 @@
+"""Networks, losses and the compiled training loop. No tables, files or printing."""

@@ -1,0 +1,65 @@
+"""Dense networks as plain lists of arrays.
+
+The same functions run under JAX, for training, and under NumPy, for prediction, which then
+compiles nothing and takes any number of rows.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+Array = Any  # a NumPy or a JAX array
+Net = list[dict[str, Array]]
+
+
+def init(rng: np.random.Generator, sizes: Sequence[int], *, normalised: bool = False) -> Net:
+    """Glorot-uniform weights. A hidden layer with a `gain` is batch-normalised."""
+    net = []
+    for inputs, outputs in pairwise(sizes):
+        limit = np.sqrt(6 / (inputs + outputs))
+        weights = rng.uniform(-limit, limit, (inputs, outputs)).astype(np.float32)
+        net.append({"w": weights, "b": np.zeros(outputs, np.float32)})
+    if normalised:
+        for layer in net[:-1]:
+            layer["gain"] = np.ones_like(layer["b"])
+    return net
+
+
+def activate(h: Array, activation: str) -> Array:
+    xp = h.__array_namespace__()
+    if activation == "silu":
+        return 0.5 * h * (1 + xp.tanh(0.5 * h))
+    if activation == "tanh":
+        return xp.tanh(h)
+    return xp.where(h > 0, h, {"relu": 0.0, "leaky": 0.2}[activation] * h)
+
+
+def forward(net: Net, x: Array, activation: str, dropout: Array | None = None) -> Array:
+    """Apply `net` to the rows of `x`. `dropout` holds one scaled mask for each hidden layer."""
+    for depth, layer in enumerate(net[:-1]):
+        x = x @ layer["w"]
+        if "gain" in layer:
+            x = x - x.mean(-2, keepdims=True)
+            x = x * layer["gain"] * ((x * x).mean(-2, keepdims=True) + 1e-3) ** -0.5
+        x = activate(x + layer["b"][None], activation)
+        if dropout is not None:
+            x = x * dropout[depth]
+    return x @ net[-1]["w"] + net[-1]["b"][None]
+
+
+def forward_with_shortcut(net: Net, x: Array, activation: str) -> Array:
+    """Like `forward`, but the first layer's last columns skip straight to the output.
+
+    Linear maps are then easy to learn, and every use of an input still passes through one row of
+    the first layer, where the group lasso can remove it.
+    """
+    first = x @ net[0]["w"] + net[0]["b"][None]
+    hidden = net[1]["w"].shape[0]
+    out = forward(net[1:], activate(first[:, :hidden], activation), activation)
+    return out + first[:, hidden:] if first.shape[1] > hidden else out
+
+
+def init_with_shortcut(rng: np.random.Generator, sizes: Sequence[int]) -> Net:
+    return init(rng, [sizes[0], sizes[1] + sizes[-1]]) + init(rng, sizes[1:])
