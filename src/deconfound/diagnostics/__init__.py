@@ -1,0 +1,1 @@
+"""Checks on an estimate. Each gives a tidy table whose `attrs["verdict"]` says in words what it shows."""

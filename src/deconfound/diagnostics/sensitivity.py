@@ -1,0 +1,154 @@
+"""How strong an unmeasured confounder must be to erase the effect.
+
+The bounds are those of Chernozhukov, Cinelli, Newey, Sharma and Syrgkanis, "Long Story Short". A
+confounder that explains the share cf_y of the outcome's residual variance, and the share cf_d of the
+variation in the weights, moves the estimate by at most sqrt(cf_y cf_d / (1 - cf_d)) times a scale
+that the data give.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import brentq
+
+from deconfound.diagnostics.verdict import with_verdict
+from deconfound.inference.effects import Linearised
+from deconfound.inference.intervals import Estimate, by_cluster, quantile
+from deconfound.table.study import Rows, Study
+
+BENCHMARK_ROWS, BENCHMARK_COLUMNS = 20_000, 400
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """One effect's exposure to confounding."""
+
+    estimate: Estimate
+    noise: float
+    weights: float  # the mean square of the Riesz representer
+    scale_variance: float
+    covariance: float  # of the estimate with the scale
+
+    @classmethod
+    def of(cls, estimate: Estimate, parts: Linearised, rows: Rows) -> Self:
+        share = rows.weight / rows.weight.sum()
+        seen = share * rows.observed / (share @ rows.observed)
+        squares = parts.alpha_squared if share @ parts.alpha_squared > 0 else parts.alpha**2
+        noise, weights = float(seen @ parts.noise), float(share @ squares)
+        influence = weights * seen * (parts.noise - noise) + noise * share * (squares - weights)
+        on_scale = by_cluster(influence / (2 * np.sqrt(noise * weights) + 1e-300), rows.cluster)
+        covariance = on_scale @ by_cluster(share * parts.influence, rows.cluster)
+        return cls(estimate, noise, weights, float(on_scale @ on_scale), float(covariance))
+
+    def bounds(self, cf_y: float, cf_d: float, level: float) -> dict[str, float]:
+        strength, ends = np.sqrt(cf_y * cf_d / (1 - cf_d)), {}
+        for name, side in (("low", -1), ("high", 1)):
+            ends[name] = self.estimate.value + side * strength * np.sqrt(self.noise * self.weights)
+            variance = (
+                self.estimate.error**2
+                + strength**2 * self.scale_variance
+                + 2 * side * strength * self.covariance
+            )
+            ends[f"ci_{name}"] = ends[name] + side * quantile(level, self.estimate.df) * np.sqrt(
+                max(variance, 0)
+            )
+        return {name: float(ends[name]) for name in ("low", "high", "ci_low", "ci_high")}
+
+    def robustness(self, level: float, prefix: str = "") -> float:
+        """The least cf_y = cf_d at which the bound, or with prefix 'ci_' its interval, reaches 0."""
+        end, side = ("low", 1) if self.estimate.value > 0 else ("high", -1)
+
+        def room(share: float) -> float:
+            return side * self.bounds(share, share, level)[prefix + end]
+
+        return 0.0 if room(0) <= 0 else 1.0 if room(1 - 1e-9) > 0 else float(brentq(room, 0, 1 - 1e-9))
+
+    def gains_over(self, short: "Exposure") -> tuple[float, float]:
+        """cf_y and cf_d of a confounder as strong as the covariates that `short` was fitted without."""
+        gains = np.array([short.noise / self.noise - 1, self.weights / short.weights - 1]).clip(0, 0.99)
+        return float(gains[0]), float(gains[1])
+
+
+def e_value(ratio: float) -> float:
+    """VanderWeele and Ding's: the risk ratio with both treatment and outcome that could explain `ratio`."""
+    ratio = max(ratio, 1 / ratio)
+    return float(ratio + np.sqrt(ratio * (ratio - 1)))
+
+
+def linear_benchmarks(study: Study, treatment: np.ndarray) -> pd.DataFrame:
+    """Each covariate's cf_y and cf_d from linear regressions, which need no refit of the method."""
+    rows, features = study.outline.rows, study.outline.encoding.features
+    index = np.flatnonzero(rows.observed)
+    index = index[:: 1 + len(index) // min(BENCHMARK_ROWS, 30_000_000 // len(features))]
+    root, treatment = np.sqrt(rows.weight[index])[:, None], treatment[index].astype(float)
+    x, targets = study.design.take(index), np.c_[rows.y[index], treatment]
+    targets = targets - np.average(targets, 0, rows.weight[index])
+    targets /= targets.std(0) + 1e-300
+    score = np.abs(targets.T.astype(np.float32) @ x).max(0) * [f.kind != "code" for f in features]
+    kept = np.sort(
+        np.argsort(-score, kind="stable")[
+            : min(BENCHMARK_COLUMNS, max(len(index) // 4, 1), np.count_nonzero(score))
+        ]
+    )
+    x = root * (x[:, kept] - np.average(x[:, kept], 0, rows.weight[index]))
+    names, targets = np.array([features[j].column for j in kept], object), root * targets
+    table = {"covariate": list(dict.fromkeys(names))}
+    for name, design, target in (
+        ("cf_y", np.c_[x, targets[:, 1:]], targets[:, :1]),
+        ("cf_d", x, targets[:, 1:]),
+    ):
+        inverse = np.linalg.inv(design.T @ design + 1e-4 * np.eye(design.shape[1]))
+        coef = inverse @ (design.T @ target)
+        left, gains = ((target - design @ coef) ** 2).sum() + 1e-12, []
+        for column in table["covariate"]:
+            own = np.flatnonzero(names == column)
+            explained = (coef[own] * np.linalg.solve(inverse[np.ix_(own, own)], coef[own])).sum()
+            gains.append(
+                np.clip(explained / left - len(own) / len(index), 0, 0.99)
+            )  # less what chance explains
+        table[name] = gains
+    found = pd.DataFrame(table)
+    return found.iloc[np.argsort(-(found["cf_y"] * found["cf_d"]).to_numpy(), kind="stable")[:5]].reset_index(
+        drop=True
+    )
+
+
+def sensitivity(
+    exposures: dict[str, Exposure],
+    scenarios: dict[str, list[tuple[str, float, float]]],
+    ratios: pd.DataFrame,
+    level: float,
+) -> pd.DataFrame:
+    """`scenarios` lists (name, cf_y, cf_d) for each contrast; `ratios` has a risk ratio for each, or no rows."""
+    lines, verdicts = [], []
+    for k, (contrast, exposure) in enumerate(exposures.items()):
+        common = {
+            "robustness_value": exposure.robustness(level),
+            "robustness_value_ci": exposure.robustness(level, "ci_"),
+        }
+        verdict = (
+            f"An unmeasured confounder would have to explain {common['robustness_value']:.1%} of the remaining variation "
+            "in both the outcome and the treatment to bring the estimate to zero"
+        ) + (
+            f", and {common['robustness_value_ci']:.1%} for the interval to reach zero."
+            if common["robustness_value_ci"]
+            else ". The interval includes zero already."
+        )
+        own = [
+            {"contrast": contrast, "scenario": name, "cf_y": cf_y, "cf_d": cf_d}
+            | exposure.bounds(cf_y, cf_d, level)
+            for name, cf_y, cf_d in scenarios[contrast]
+        ]
+        if len(own) > 1:
+            worst = max(own[1:], key=lambda line: line["high"] - line["low"])
+            erased = worst["low"] <= 0 <= worst["high"]
+            verdict += f" One {worst['scenario']}, the strongest benchmark, {'could' if erased else 'could not'} erase the estimate."
+        if len(ratios) and np.isfinite((ratio := ratios.iloc[k])["estimate"]):
+            nearest = np.clip(1, ratio["ci_low"], ratio["ci_high"])
+            common |= {"e_value": e_value(ratio["estimate"]), "e_value_ci": e_value(nearest)}
+            verdict += f" The E-value of the risk ratio is {common['e_value']:.2f} ({common['e_value_ci']:.2f} for its interval)."
+        lines += [line | common for line in own]
+        verdicts.append(f"For {contrast}: {verdict}" if len(exposures) > 1 else verdict)
+    return with_verdict(pd.DataFrame(lines), " ".join(verdicts))

@@ -1,0 +1,101 @@
+"""The effect within groups of rows, with intervals that hold for all groups at once."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc
+
+from deconfound.diagnostics.verdict import with_verdict
+from deconfound.errors import DeconfoundError
+from deconfound.inference.arms import ArmScores
+from deconfound.inference.dose import DoseScores
+from deconfound.inference.effects import effect_row
+from deconfound.inference.intervals import Estimate
+from deconfound.inference.matched import Matched
+from deconfound.table import parsing
+
+MOST_GROUPS, MOST_NUMBERS, FEWEST_ROWS = 50, 10, 10
+
+
+def grouping(name: str, column: parsing.Column, style: str) -> tuple[np.ndarray, list[str]]:
+    """Each row's group, and the groups' names: the column's levels, or else its quarters."""
+    if style == parsing.LEVELS:
+        codes, names = parsing.levels(column)
+        if len(names) > MOST_GROUPS:
+            raise DeconfoundError(
+                f"{name!r} has {len(names):,} levels; subgroups takes at most {MOST_GROUPS}."
+            )
+        codes, names = np.r_[np.argsort(np.argsort(names)), -1][codes], sorted(names)
+    else:
+        values = parsing.numbers(name, column, style)
+        present = values[~np.isnan(values)]
+        ends = np.unique(present)
+        if len(ends) > MOST_NUMBERS:
+            ends = np.unique(np.quantile(present, [0.25, 0.5, 0.75, 1], method="lower"))
+        codes = np.where(np.isnan(values), -1, ends.searchsorted(values))
+        dated = style not in parsing.PATTERNS or parsing.is_date(column)
+        show = (
+            (lambda v: str(np.datetime64(int(v), "D")))
+            if dated
+            else (lambda v: f"{v:.6g}" if abs(v) < 1e6 else f"{v:.0f}")
+        )
+        lows = [values[codes == k].min() for k in range(len(ends))]
+        names = [
+            show(low) if low == high else f"{show(low)} to {show(high)}"
+            for low, high in zip(lows, ends, strict=True)
+        ]
+    return np.where(codes < 0, len(names), codes), [*names, "(missing)"]
+
+
+def _large_enough(scores: ArmScores | DoseScores | Matched, wanted: np.ndarray) -> bool:
+    rows = scores.rows
+    seen = wanted & rows.observed
+    if isinstance(scores, DoseScores):
+        cells = (
+            [seen] if seen.sum() >= 5 * FEWEST_ROWS and len(np.unique(rows.t[seen])) > 2 else [seen & False]
+        )
+    else:
+        cells = [seen & (rows.t == arm) for arm in range(scores.propensity.shape[1])]
+    return all(
+        c.sum() >= FEWEST_ROWS and (rows.cluster is None or len(np.unique(rows.cluster[c])) >= 3)
+        for c in cells
+    )
+
+
+def subgroups(
+    scores: ArmScores | DoseScores | Matched,
+    contrasts: dict[int, str],
+    name: str,
+    codes: np.ndarray,
+    names: list[str],
+    level: float,
+) -> pd.DataFrame:
+    found = {
+        k: scores.within(codes == k) if _large_enough(scores, codes == k) else {} for k in np.unique(codes)
+    }
+    joint = level ** (1 / max(sum(map(len, found.values())), 1))  # Sidak's, valid under any correlation
+    unknown = Estimate(np.nan, np.nan, np.nan)
+    table = pd.DataFrame(
+        {"group": names[k], "rows": int((scores.rows.observed & (codes == k)).sum())}
+        | effect_row(contrast, each.get(arm, unknown), level, joint)
+        for arm, contrast in contrasts.items()
+        for k, each in found.items()
+    )
+    chances = []
+    for _, part in table.dropna().groupby("contrast"):
+        if len(part) > 1:
+            precision = 1 / (part["std_error"] ** 2 + 1e-300)
+            spread = precision @ (part["estimate"] - np.average(part["estimate"], weights=precision)) ** 2
+            chances.append(chdtrc(len(part) - 1, spread))
+    verdict = f"Too few groups of {name} have enough rows to be compared."
+    if chances:
+        p_value = min(min(chances) * len(chances), 1)
+        claim = (
+            "The effect differs" if p_value < 1 - level else "There is no evidence that the effect differs"
+        )
+        verdict = (
+            f"{claim} between groups of {name} ({'p < 0.001' if p_value < 0.001 else f'p = {p_value:.3f}'})."
+        )
+    if small := sum(not each for each in found.values()):
+        verdict += f" {small} groups are too small, in some arm, for an estimate."
+    table.attrs["by"] = name
+    return with_verdict(table, verdict)

@@ -1,0 +1,117 @@
+"""The table of effects: arm means, differences, and for a binary outcome ratios."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, logit
+
+from deconfound.inference.intervals import Estimate, degrees_of_freedom, simultaneous_level, square_root
+
+
+@dataclass(frozen=True)
+class Linearised:
+    """An effect written, row by row, as a plug-in term plus a weighted residual."""
+
+    influence: np.ndarray  # averages to 0
+    alpha: np.ndarray  # the weight on the residual: the Riesz representer
+    alpha_squared: np.ndarray  # averages to the mean square of alpha
+    noise: np.ndarray  # averages, over rows with an outcome, to the residual variance
+
+
+@dataclass(frozen=True)
+class ArmMeans:
+    values: np.ndarray
+    covariance: np.ndarray
+    df: np.ndarray  # of each arm's mean
+    contrast_df: np.ndarray  # of its difference from the control
+    control: int
+    binary: bool
+
+    @classmethod
+    def from_influence(
+        cls, values: np.ndarray, influence: np.ndarray, extra: np.ndarray, control: int, binary: bool
+    ) -> Self:
+        df = np.array([degrees_of_freedom(column) for column in influence.T])
+        contrast_df = np.array([degrees_of_freedom(column - influence[:, control]) for column in influence.T])
+        return cls(values, influence.T @ influence + extra, df, contrast_df, control, binary)
+
+    @property
+    def treated(self) -> list[int]:
+        return [arm for arm in range(len(self.values)) if arm != self.control]
+
+    def _contrasts(self, slope: np.ndarray) -> np.ndarray:
+        """The covariance of the contrasts, on a scale with this derivative at each arm's mean."""
+        gradient = np.diag(slope)[self.treated] - np.diag(slope)[self.control]
+        return gradient @ self.covariance @ gradient.T
+
+    def differences(
+        self, values: np.ndarray | None = None, slope: np.ndarray | None = None
+    ) -> dict[int, Estimate]:
+        values = self.values if values is None else values
+        errors = np.sqrt(np.diag(self._contrasts(np.ones(len(values)) if slope is None else slope)).clip(0))
+        return {
+            arm: Estimate(
+                float(values[arm] - values[self.control]), float(error), float(self.contrast_df[arm])
+            )
+            for arm, error in zip(self.treated, errors, strict=True)
+        }
+
+    def table(self, levels: list[str], level: float) -> pd.DataFrame:
+        """Differences first. With several arms, the intervals of one kind hold all at once."""
+        risks = self.values.clip(1e-12, 1 - 1e-12)
+        scales = {"risk difference" if self.binary else "difference": (self.values, np.ones(len(risks)))}
+        if self.binary:
+            scales |= {
+                "risk ratio": (np.log(risks), 1 / risks),
+                "odds ratio": (logit(risks), 1 / (risks * (1 - risks))),
+            }
+        rows = []
+        for kind, (values, slope) in scales.items():
+            several = len(levels) > 2 and np.isfinite(self.covariance).all()
+            joint = simultaneous_level(square_root(self._contrasts(slope)), level) if several else None
+            for arm, estimate in sorted(
+                self.differences(values, slope).items(), key=lambda item: levels[item[0]]
+            ):
+                row = effect_row(f"{kind}: {levels[arm]} vs {levels[self.control]}", estimate, level, joint)
+                if kind.endswith("ratio"):
+                    row = _back(row, np.exp, np.exp(estimate.value))
+                    if min(risks[[arm, self.control]]) < 1e-6 or (
+                        kind == "odds ratio" and max(risks[[arm, self.control]]) > 1 - 1e-6
+                    ):
+                        row = {"contrast": row["contrast"]}  # an arm without events has no ratio
+                rows.append(row)
+        for arm in [self.control, *sorted(self.treated, key=levels.__getitem__)]:
+            value, error = self.values[arm], np.sqrt(self.covariance[arm, arm])
+            if self.binary:
+                slope = risks[arm] * (1 - risks[arm])
+                on_logit = Estimate(logit(risks[arm]), error / slope, self.df[arm])
+                row = _back(effect_row(f"risk: {levels[arm]}", on_logit, level), expit, slope)
+            else:
+                row = effect_row(f"mean: {levels[arm]}", Estimate(value, error, self.df[arm]), level)
+            rows.append(row | {"p_value": np.nan})
+        return pd.DataFrame(rows)
+
+
+def effect_row(
+    contrast: str, estimate: Estimate, level: float, joint_level: float | None = None
+) -> dict[str, Any]:
+    """With `joint_level`, the interval and the p-value are adjusted for being one of several."""
+    low, high = estimate.interval(joint_level or level)
+    tests, p_value = np.log(level) / np.log(joint_level or level), estimate.p_value
+    return {
+        "contrast": contrast,
+        "estimate": estimate.value,
+        "std_error": estimate.error,
+        "ci_low": low,
+        "ci_high": high,
+        "p_value": p_value if p_value == 1 else -np.expm1(tests * np.log1p(-p_value)),
+    }
+
+
+def _back(row: dict[str, Any], inverse: Callable, slope: float) -> dict[str, Any]:
+    """A row from the log or logit scale on the natural one."""
+    ends = {name: float(inverse(row[name])) for name in row if name in ("estimate", "ci_low", "ci_high")}
+    return row | ends | {"std_error": row["std_error"] * slope}

@@ -1,0 +1,69 @@
+"""Which doses the data support: enough rows near the dose, and rows of most kinds among them."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from deconfound.inference.intervals import effective_size
+from deconfound.table.study import Rows
+
+FEWEST_NEARBY = 20
+LEAST_COMPARABLE = 0.5
+CHECKPOINTS = 81
+
+
+@dataclass(frozen=True)
+class Support:
+    doses: np.ndarray
+    nearby: np.ndarray  # effective number of rows with about that dose
+    comparable: np.ndarray  # share of the population whose expected dose lies in the range of theirs
+    atom: float | None
+
+    @classmethod
+    def of(cls, rows: Rows, score: np.ndarray, expected: np.ndarray, atom: float | None) -> Self:
+        seen = np.flatnonzero(rows.observed)
+        seen = seen[np.argsort(rows.t[seen], kind="stable")]
+        t, population = rows.t[seen], np.sort(expected)
+        spread = t[t != atom]
+        low, lower, upper, high = np.quantile(spread, [0.005, 0.1, 0.9, 0.995])
+        points = [np.linspace(low, high, CHECKPOINTS), np.quantile(spread, np.linspace(0, 1, 21)), t[:1]]
+        doses = np.unique(np.concatenate(points))
+        # The window widens in a long tail, where a curve is read on a ratio scale.
+        radius = np.maximum(0.1 * ((upper - lower) or (high - low)), 0.15 * np.abs(doses - np.median(spread)))
+        nearby, comparable = np.zeros(len(doses)), np.zeros(len(doses))
+        for k, dose in enumerate(doses):
+            near = seen[t.searchsorted(dose - radius[k]) : t.searchsorted(dose + radius[k], "right")]
+            near = near[(rows.t[near] == atom) == (dose == atom)]
+            if len(near):
+                nearby[k] = effective_size(rows.weight[near])
+                ends = np.quantile(expected[near], [0.002, 0.998])
+                comparable[k] = (
+                    population.searchsorted(ends[1], "right") - population.searchsorted(ends[0])
+                ) / len(score)
+        return cls(doses, nearby, comparable, atom)
+
+    def __call__(self, doses: np.ndarray) -> np.ndarray:
+        nearby, comparable = (
+            np.interp(doses, self.doses, values, 0, 0) for values in (self.nearby, self.comparable)
+        )
+        supported = (nearby >= FEWEST_NEARBY) & (comparable >= LEAST_COMPARABLE)
+        if self.atom is not None:  # nobody had a dose between the atom and the next lowest
+            supported &= (doses == self.atom) | (doses >= self.doses[1])
+        return supported
+
+    def grid(self) -> np.ndarray:
+        """Even doses across the bulk of the data."""
+        spread = self.doses[self.doses != self.atom]
+        dense = spread[self.nearby[self.doses != self.atom] >= FEWEST_NEARBY]
+        low, high = (dense if len(dense) > 1 else spread)[[0, -1]]
+        return (
+            np.linspace(low, high, 101)
+            if self.atom is None
+            else np.r_[self.atom, np.linspace(low, high, 100)]
+        )
+
+    def table(self) -> pd.DataFrame:
+        columns = {"dose": self.doses, "rows_nearby": self.nearby, "comparable": self.comparable}
+        return pd.DataFrame(columns | {"supported": self(self.doses)})
