@@ -1,0 +1,95 @@
+"""The entry points: `estimate` and `load`."""
+
+import os
+from collections.abc import Iterable
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from deconfound import storage
+from deconfound.analysis import methods
+from deconfound.analysis.findings import Findings
+from deconfound.errors import DeconfoundError
+from deconfound.result import Origin, Result
+from deconfound.table.spec import Spec
+from deconfound.table.study import load_study
+
+FEWEST_IN_ARM = {"matching": 3, "plug-in": 10, "doubly robust": 10}
+
+
+def estimate(
+    data: Any,
+    treatment: str,
+    outcome: str,
+    covariates: str | Iterable[str],
+    *,
+    exclude: str | Iterable[str] = (),
+    categorical: str | Iterable[str] = (),
+    method: str | methods.Method = "auto",
+    estimand: str = "ate",
+    control: Any = None,
+    event: Any = None,
+    treatment_type: str | None = None,
+    weights: str | None = None,
+    cluster: str | None = None,
+    id: str | None = None,
+    missing_outcome: str = "correct",
+    level: float = 0.95,
+    seed: int = 0,
+    n_jobs: int | None = None,
+) -> Result:
+    """Estimate the effect of `treatment` on `outcome`, adjusting for `covariates`.
+
+    Args:
+        data: A path, or a pandas, polars or Arrow table. It is never modified.
+        treatment: The column with the arms or the dose.
+        outcome: A numeric or two-valued column.
+        covariates: Names or patterns of columns fixed before treatment. "*" is every other column.
+        exclude: Names or patterns to take out of `covariates`.
+        categorical: Number-coded categories. Text columns need no declaration.
+        method: "auto", "egm", "egm-paper", "autoencoder" or "propensity-net"; or a configured
+            `Stack`, `CausalEGM` or `Matching`.
+        estimand: "ate", "att", "atc" or "overlap".
+        control: The reference arm. Inferred for 0/1, booleans and yes/no only.
+        event: The level of a two-valued outcome that counts as 1. Inferred likewise.
+        treatment_type: "discrete" or "continuous". Inferred where that is clear.
+        weights: The column of sampling weights.
+        cluster: The column that groups dependent rows.
+        id: The column that names rows in the output.
+        missing_outcome: "correct" for missing outcomes, or "drop" their rows.
+        level: The intervals' confidence level.
+        seed: Fixes every random choice.
+        n_jobs: How many tasks run at once; all cores by default. It never changes the answer.
+    """
+    configured, described = methods.resolve(method)
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise DeconfoundError(f"n_jobs must be None, or a whole number other than 0. It is {n_jobs!r}.")
+    # Matching drops rows with no outcome, and treats the columns that it matches exactly as covariates.
+    exact = [name for name in described.details.get("exact", ()) if name not in _names(covariates)]
+    if described.kind == "matching" and missing_outcome == "correct":
+        missing_outcome = "drop"
+    roles = [None if name is None else str(name) for name in (weights, cluster, id)]
+    spec = Spec(
+        str(treatment), str(outcome), _names(covariates) + tuple(exact), _names(exclude), _names(categorical), estimand,
+        _plain(control), _plain(event), treatment_type, *roles, missing_outcome, _plain(level), _plain(seed),
+    )  # fmt: skip
+    study = load_study(data, spec, FEWEST_IN_ARM[described.kind])
+    path = Path(data).expanduser().absolute() if isinstance(data, str | os.PathLike) else None
+    findings = Findings.of(study, configured, described, path.name if path else None, n_jobs)
+    return Result(findings, Origin(study, configured, path), n_jobs)
+
+
+def load(path: str | os.PathLike[str]) -> Result:
+    """Open a result that `Result.save` wrote. Opening a file never runs code from it."""
+    return Result(storage.read(Path(path).expanduser()), None, None)
+
+
+def _names(names: str | Iterable[str] | None) -> tuple[str, ...]:
+    return () if names is None else (names,) if isinstance(names, str) else tuple(map(str, names))
+
+
+def _plain(value: Any) -> Any:
+    value = value.item() if isinstance(value, np.generic) else value
+    return value if value is None or isinstance(value, str | int | float) else str(value)

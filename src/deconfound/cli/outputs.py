@@ -1,0 +1,88 @@
+"""The folder that --out writes, and the spec file that reruns it."""
+
+import json
+import os
+import tomllib
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
+from inspect import signature
+from pathlib import Path
+from typing import Any
+
+from deconfound import files
+from deconfound.api import estimate
+from deconfound.errors import DeconfoundError, listing
+from deconfound.report import text
+from deconfound.result import Result
+
+CHECKS = ("balance", "overlap", "sensitivity", "heterogeneity", "refute", "latent")
+TABLES = ("effects", "curve", "covariates", "individual_effects", "learners", "matches", "unmatched", *CHECKS)
+NAMES = [
+    *("report.html", "result.json", "study.toml", "model.deconfound"),
+    *(f"{name}.csv" for name in TABLES),
+    *(f"{name}.svg" for name in ("effects", "curve", "losses", *CHECKS)),
+]
+
+
+def read_spec(path: Path) -> tuple[dict[str, Any], str | None]:
+    """Arguments for `estimate`, and the hash of the data that they were first run on."""
+    try:
+        given = tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise DeconfoundError(f"Cannot read the spec {path}: {error}") from error
+    digest = given.pop("data_sha256", None)
+    if unknown := set(given) - set(signature(estimate).parameters):
+        raise DeconfoundError(f"The spec {path} has unknown settings: {listing(sorted(unknown))}.")
+    if "data" in given:
+        given["data"] = path.resolve().parent / Path(str(given["data"])).expanduser()
+    return given, digest
+
+
+def check_folder(folder: Path, data: Path | None, *, force: bool) -> None:
+    for name in NAMES:
+        files.guard(folder / name, [data], force=force)
+
+
+def write_folder(result: Result, folder: Path, data: Path | None) -> None:
+    """Draft every file, then move them all into place, so that a failure leaves an earlier run whole."""
+    import pandas as pd
+
+    from deconfound.report.page import Page
+
+    found = result._findings
+    place = None if data is None else Path(os.path.relpath(data.resolve(), folder.resolve())).as_posix()
+    page = Page(found, place)
+    frames = {
+        "effects": result.effects,
+        "covariates": found.covariates,
+        "individual_effects": result.individual_effects(),
+    }
+    optional: dict[str, Callable[[], pd.DataFrame]] = {
+        "curve": result.curve,
+        "latent": result.latent,
+        "learners": lambda: result.learners,
+        "matches": lambda: result.matches,
+        "unmatched": lambda: pd.DataFrame({"unit": result.unmatched}),
+    }
+    for name, table in optional.items():
+        with suppress(DeconfoundError):  # it does not apply to this study
+            frames[name] = table()
+    words = {
+        "report.html": page.html(),
+        "result.json": json.dumps(result.to_dict(), indent=2),
+        "study.toml": text.spec_toml(found, place),
+    }
+    words |= {f"{name}.svg": svg for name, svg in page.figures.items()}
+    writers: dict[str, Callable[[Path], object]] = {
+        "model.deconfound": lambda path: path.write_bytes(result._to_bytes())
+    }
+    writers |= {name: partial(Path.write_bytes, data=content.encode()) for name, content in words.items()}
+    writers |= {
+        f"{name}.csv": partial(files.write_csv, frame) for name, frame in (frames | page.diagnostics).items()
+    }
+    with ExitStack() as stack:
+        for name, write in writers.items():
+            write(stack.enter_context(files.replacing(folder / name)))
+    for name in set(NAMES) - set(writers):  # an earlier run's curve must not pass for this one's
+        (folder / name).unlink(missing_ok=True)

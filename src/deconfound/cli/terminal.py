@@ -1,0 +1,90 @@
+"""What every command shares: errors, progress, Ctrl-C, the compilation cache and the cluster."""
+
+import logging
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from deconfound.errors import DeconfoundError
+
+OPTIONS = "control|event|exclude|categorical|treatment_type|estimand|method|cluster"
+
+
+def as_flags(message: str) -> str:
+    """Respell the advice control='No' as --control 'No'."""
+    pattern = rf"""\b({OPTIONS})=\[?('[^']*'|"[^"]*")\]?"""
+    return re.sub(pattern, lambda found: f"--{found[1].replace('_', '-')} {found[2]}", message).replace(
+        "n_jobs", "--n-jobs"
+    )
+
+
+class _Notice(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(f"Note: {as_flags(record.getMessage())}", file=sys.stderr)
+
+
+@contextmanager
+def guarded() -> Iterator[None]:
+    logging.getLogger("deconfound").addHandler(_Notice())
+    try:
+        yield
+    except DeconfoundError as error:
+        print(f"Error: {as_flags(str(error))}", file=sys.stderr)
+        sys.exit(2)
+    except SystemExit as stop:
+        if stop.code == 130:  # Ctrl-C. Drafts are gone by now; do not wait for a thread that is compiling.
+            print("Stopped.", file=sys.stderr, flush=True)
+            os._exit(130)
+        raise
+
+
+def use_compilation_cache() -> None:
+    """Keep compiled programs between runs. They are code, so only in a folder that no one else can write."""
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ or not hasattr(os, "getuid"):
+        return
+    with suppress(OSError, RuntimeError):
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "deconfound"
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        if (status := folder.lstat()).st_uid == os.getuid() and not status.st_mode & 0o077:
+            os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+            os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
+
+
+@contextmanager
+def working(scheduler: str | None = None) -> Iterator[None]:
+    """Show progress if standard error is a terminal, and send tasks to a Dask scheduler if one is named."""
+    use_compilation_cache()
+    with ExitStack() as stack:
+        if sys.stderr.isatty():
+            from rich.console import Console
+            from rich.progress import Progress
+
+            from deconfound import tasks
+
+            progress = stack.enter_context(
+                Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+            )
+            bar = progress.add_task("Starting", total=1)
+            stack.enter_context(
+                tasks.reporting_to(
+                    lambda stage, share: progress.update(bar, description=stage, completed=share)
+                )
+            )
+        if scheduler:
+            from joblib import parallel_config
+
+            try:
+                from distributed import Client
+
+                stack.enter_context(Client(scheduler, timeout=10))
+            except ImportError as error:
+                raise DeconfoundError(
+                    "--scheduler needs Dask. Install this package's extra 'dask'."
+                ) from error
+            except (OSError, ValueError) as error:
+                raise DeconfoundError(f"Cannot reach a Dask scheduler at {scheduler}: {error}") from error
+            stack.enter_context(parallel_config("dask"))
+        yield

@@ -1,0 +1,65 @@
+"""Write files safely: never over an input, never half-way, and with no text that a spreadsheet would run."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from deconfound.errors import DeconfoundError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def guard(path: Path, inputs: Iterable[Path | None], *, force: bool) -> None:
+    """Refuse a target that is, or lies within, an input; or that exists, unless forced."""
+    for source in filter(None, inputs):
+        if path.resolve().is_relative_to(source.resolve()) or (
+            path.exists() and source.exists() and path.samefile(source)
+        ):
+            raise DeconfoundError(f"{path} would overwrite or add to the input. Choose another place.")
+    if path.is_dir():
+        raise DeconfoundError(f"{path} is a folder. Name a file.")
+    if path.exists() and not force:
+        raise DeconfoundError(f"{path} exists already. Choose another place, or pass --force to replace it.")
+    home = next(parent for parent in path.absolute().parents if parent.exists())
+    if not home.is_dir() or not os.access(home, os.W_OK | os.X_OK):
+        raise DeconfoundError(f"Cannot write {path}: {home} is not a writable folder.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a draft's path beside `path`. The draft takes its place only if the block finishes."""
+    path = path.resolve()
+    draft = path.with_name(f".{secrets.token_hex(6)}{''.join(path.suffixes[-2:])}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.touch()
+        if path.exists():
+            shutil.copymode(path, draft)  # a private file stays private
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise DeconfoundError(f"Cannot write {path}: {error.strerror or error}.") from error
+    finally:
+        if draft.parent.is_dir():
+            draft.unlink(missing_ok=True)
+
+
+def write_csv(table: "pd.DataFrame", path: Path) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def inert(value: Any) -> Any:
+        return (
+            f"'{value}"
+            if isinstance(value, str) and value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r"))
+            else value
+        )
+
+    words = {name: column.map(inert) for name, column in table.items() if column.dtype.kind not in "biuf"}
+    table.assign(**words).rename(columns=inert).to_csv(path, index=False)

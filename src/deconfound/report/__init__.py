@@ -1,0 +1,1 @@
+"""Presentation only: text, tables, plots and the HTML report."""

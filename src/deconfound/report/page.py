@@ -1,0 +1,118 @@
+"""The HTML report: one file, with no scripts and nothing to fetch."""
+
+import base64
+import io
+import warnings
+from functools import cached_property
+
+import matplotlib
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from deconfound.analysis.findings import Findings
+from deconfound.inference.matched import Matched
+from deconfound.report import plots, tables, text
+
+MOST_ROWS = 40
+HEADINGS = {
+    "std_error": "standard error",
+    "ci_low": "interval from",
+    "ci_high": "to",
+    "band_low": "band from",
+    "band_high": "to",
+    "p_value": "p",
+    "cf_y": "share of outcome",
+    "cf_d": "share of treatment",
+    "low": "bounds from",
+    "high": "to",
+    "score_p5": "5th percentile",
+    "score_median": "median",
+    "score_p95": "95th percentile",
+    "score_min": "lowest chance",
+    "score_max": "highest",
+    "unsupported_share": "population without peers here",
+}
+
+
+class Page:
+    def __init__(self, found: Findings, data: str | None = None) -> None:
+        self.found, self.data = found, data or found.file
+        self.diagnostics = found.diagnostics()
+
+    @cached_property
+    def figures(self) -> dict[str, str]:
+        """Each figure as SVG."""
+        found, drawn = self.found, {}
+        kinds = ["effects" if found.outline.treatment.levels else "curve", *self.diagnostics]
+        for kind in kinds + (["latent", "losses"] if found.latent else []):
+            with (
+                matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "deconfound"}),
+                warnings.catch_warnings(),
+            ):
+                warnings.filterwarnings("ignore", "Glyph .* missing")  # the reader's own fonts draw the text
+                figure = plots.plot(found, kind, self.diagnostics[kind] if kind == "refute" else None)
+                figure.savefig(
+                    buffer := io.StringIO(), format="svg", metadata={"Date": None, "Creator": None}
+                )
+            drawn[kind] = buffer.getvalue()
+        return drawn
+
+    def _covariates(self) -> pd.DataFrame:
+        """Mean (SD) or percentage by arm, with the balance; only the least balanced if there are many."""
+        described, balance = self.found.covariates, self.found.balance
+        features = [f for f in self.found.outline.encoding.features if f.kind != "code"]
+        sizes = balance[["before", "after"]].abs().groupby(balance.index % len(described)).max()
+        rows = sorted(sizes.max(axis=1).nlargest(MOST_ROWS).index)
+        table = {"covariate": described["covariate"][rows].tolist()}
+        for name in described.columns[1::2]:
+            cells = []
+            for row in rows:
+                mean, spread, feature = (
+                    described[name][row],
+                    described[name.replace("mean", "sd", 1)][row],
+                    features[row],
+                )
+                share = feature.kind != "number" or (
+                    feature.binary and described.iloc[row, 1::2].between(-1e-6, 1 + 1e-6).all()
+                )
+                digits = abs(feature.scale) / 3
+                cells.append(
+                    f"{mean:z.1%}"
+                    if share
+                    else text.number(mean, digits)
+                    + (f" ({text.number(spread, digits)})" if spread >= 0 else "")
+                )
+            treatment = self.found.outline.treatment
+            table[f"{treatment.name} = {name[6:]}" if treatment.levels else "all rows"] = cells
+        return pd.DataFrame(table | {name: sizes[name][rows].tolist() for name in ("before", "after")})
+
+    def html(self) -> str:
+        found, outline = self.found, self.found.outline
+        environment = Environment(
+            loader=PackageLoader("deconfound.report", "."),
+            autoescape=True,
+            undefined=StrictUndefined,
+            trim_blocks=True,
+        )
+        environment.filters["shown"] = lambda table: text.shown(table.dropna(axis=1, how="all"))
+        environment.filters["heading"] = lambda name: HEADINGS.get(
+            name, name if " = " in name else name.replace("_", " ")
+        )
+        lead, scores = text.headline(found), found.fit.scores
+        unmatched = tables.row_labels(outline)[scores.unmatched()] if isinstance(scores, Matched) else []
+        return environment.get_template("report.html").render(
+            found=found,
+            outline=outline,
+            alarms=[sentence for sentence in lead if sentence in found.warnings],
+            answers=[sentence for sentence in lead if sentence not in found.warnings],
+            warnings=[sentence for sentence in found.warnings if sentence not in lead],
+            who=text.who(found),
+            unmatched=unmatched,
+            curve=None if outline.treatment.levels else text.curve_excerpt(found),
+            covariates=self._covariates(),
+            diagnostics=self.diagnostics,
+            figures={kind: base64.b64encode(svg.encode()).decode() for kind, svg in self.figures.items()},
+            assumptions=text.assumptions(found),
+            methods=text.methods_paragraph(found),
+            spec=text.spec_toml(found, self.data),
+        )

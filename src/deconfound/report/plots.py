@@ -1,0 +1,328 @@
+"""Figures, in Okabe and Ito's colour-blind-safe palette. They bypass pyplot, and so any global state."""
+
+from collections.abc import Callable, Sequence
+from itertools import cycle
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from deconfound.analysis.findings import Findings, exposures_of
+from deconfound.diagnostics.balance import BALANCED
+from deconfound.diagnostics.latent import Latent
+from deconfound.errors import DeconfoundError, require_choice
+from deconfound.inference.dose import DoseScores
+from deconfound.inference.support import FEWEST_NEARBY, LEAST_COMPARABLE
+
+COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000"]
+BLUE, ORANGE, GREY = COLOURS[0], COLOURS[1], "#666666"
+MOST_LINES = 25
+BLOCK_ROLES = {"z0": "z0: both", "z1": "z1: outcome", "z2": "z2: treatment", "z3": "z3: neither"}
+
+
+def _label(text: object, most: int = 44) -> str:
+    """The user's text as a label: shortened, and never read as mathematics."""
+    words = " ".join(str(text).split())
+    return (words if len(words) <= most else words[: most - 1] + "…").replace("$", r"\$")
+
+
+def _axes(height: float = 3.4, columns: int = 1) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(7.6, height), layout="constrained")
+    axes = list(figure.subplots(1, columns, squeeze=False)[0])
+    for each in axes:
+        each.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def _legend(figure: Figure, handles: Sequence, labels: Sequence[str]) -> None:
+    figure.legend(
+        handles, labels, loc="outside upper center", ncols=min(len(labels), 4), frameon=False, fontsize=9
+    )
+
+
+def _outcome(found: Findings) -> str:
+    outcome = found.outline.outcome
+    return (
+        f"risk of {_label(outcome.name)} = {_label(outcome.levels[outcome.chosen])}"
+        if outcome.levels
+        else _label(outcome.name)
+    )
+
+
+def _effect_label(found: Findings) -> str:
+    per = "" if found.outline.treatment.levels else f" per unit of {_label(found.outline.treatment.name)}"
+    return f"Change in {_outcome(found)}{per}"
+
+
+def _forest(
+    found: Findings, table: pd.DataFrame, labels: Sequence[str], marks: tuple[str, Sequence[float]] | None
+) -> Figure:
+    figure, [axes] = _axes(1.3 + 0.34 * len(table))
+    places = -np.arange(len(table))
+    axes.axvline(0, color=GREY, linewidth=0.8)
+    axes.hlines(places, table["ci_low"], table["ci_high"], BLUE, linewidth=2)
+    handles, names = axes.plot(table["estimate"], places, "o", color=BLUE), ["estimate"]
+    if table["ci_low"].notna().any():
+        names = [f"estimate and {100 * found.outline.spec.level:g}% interval"]
+    if marks:
+        handles, names = (
+            handles + axes.plot(marks[1], places, "x", color=COLOURS[5], markersize=8),
+            [*names, marks[0]],
+        )
+    axes.set_yticks(places, [_label(label) for label in labels])
+    axes.set(xlabel=_effect_label(found), ylim=(0.4 - len(table), 0.6))
+    _legend(figure, handles, names)
+    return figure
+
+
+def _effects(found: Findings) -> Figure:
+    name, crude = found.outline.treatment.name, found.crude()
+    labels = [f"{name}: {contrast}" for contrast in found.contrasts.values()]
+    return _forest(
+        found,
+        found.effects()[: len(labels)],
+        labels,
+        ("without adjustment", [crude[arm] for arm in found.contrasts]),
+    )
+
+
+def _curve(found: Findings) -> Figure:
+    curve, level = found.curve(), f"{100 * found.outline.spec.level:g}%"
+    scores = found.fit.scores
+    assert isinstance(scores, DoseScores)
+    figure, [axes] = _axes(4)
+    atom, curve = curve[curve["dose"] == scores.basis.atom], curve[curve["dose"] != scores.basis.atom]
+    dose, drawn = curve["dose"], {}
+    drawn["estimate"] = axes.plot(dose, curve["estimate"].where(curve["supported"]), color=BLUE, linewidth=2)[
+        0
+    ]
+    dashed = axes.plot(dose, curve["estimate"], "--", color=BLUE, linewidth=1)[0]
+    if not curve["supported"].all():
+        drawn["unsupported dose"] = dashed
+    if curve["ci_low"].notna().any():
+        for name, ends, alpha in (
+            (f"{level} interval", "ci", 0.28),
+            (f"{level} simultaneous band", "band", 0.13),
+        ):
+            drawn[name] = axes.fill_between(
+                dose, curve[f"{ends}_low"], curve[f"{ends}_high"], color=BLUE, alpha=alpha, linewidth=0
+            )
+    axes.vlines(atom["dose"], atom["ci_low"], atom["ci_high"], BLUE)
+    axes.plot(atom["dose"], atom["estimate"], "o", color=BLUE)
+    rug = np.quantile(scores.rows.t, np.linspace(0.005, 0.995, 100))
+    rug = rug[(rug >= dose.min()) & (rug <= dose.max())]
+    axes.plot(rug, np.full(len(rug), 0.015), "|", color=GREY, transform=axes.get_xaxis_transform())
+    axes.set_xlabel(f"{_label(found.outline.treatment.name)} (each tick is 1% of the rows)")
+    axes.set_ylabel(f"Mean {_outcome(found)} if all had this dose")
+    _legend(figure, list(drawn.values()), list(drawn))
+    return figure
+
+
+def _balance(found: Findings) -> Figure:
+    table = found.balance
+    size = table[["before", "after"]].abs()
+    table = table.loc[size.loc[size.max(axis=1).nlargest(MOST_LINES).index, "before"].sort_values().index]
+    figure, [axes] = _axes(1.3 + 0.22 * len(table))
+    places = np.arange(len(table))
+    axes.axvspan(-BALANCED, BALANCED, color=GREY, alpha=0.1, linewidth=0)
+    axes.axvline(0, color=GREY, linewidth=0.8)
+    handles = axes.plot(table["before"], places, "x", color=ORANGE) + axes.plot(
+        table["after"], places, "o", color=BLUE, markersize=5
+    )
+    names = table["covariate"] + (" / " + table["arm"] if "arm" in table else "")
+    axes.set_yticks(places, [_label(name) for name in names], fontsize=8)
+    measure = (
+        "Standardised difference"
+        if found.outline.treatment.levels
+        else f"Correlation with {_label(found.outline.treatment.name)}"
+    )
+    axes.set_xlabel(
+        measure + (f" (the {len(table)} largest of {len(size):,})" if len(size) > len(table) else "")
+    )
+    _legend(figure, handles, ["before adjustment", "after"])
+    return figure
+
+
+def _overlap(found: Findings) -> Figure:
+    scores, treatment = found.fit.scores, found.outline.treatment
+    if isinstance(scores, DoseScores):
+        figure, (left, right) = _axes(2.8, 2)
+        table = found.overlap()
+        table = table[table["dose"] <= found.curve()["dose"].max() + 0.15 * np.ptp(found.curve()["dose"])]
+        for axes, column, floor in (
+            (left, "rows_nearby", FEWEST_NEARBY),
+            (right, "comparable", LEAST_COMPARABLE),
+        ):
+            axes.plot(table["dose"], table[column], color=BLUE)
+            line = axes.axhline(floor, color=GREY, linestyle="--", linewidth=0.8)
+            axes.set_xlabel(_label(treatment.name))
+        left.set(ylabel="Effective rows near the dose", yscale="symlog", ylim=(0, None))
+        right.set(ylabel="Population like those rows", ylim=(0, 1.03))
+        right.yaxis.set_major_formatter(PercentFormatter(1))
+        _legend(figure, [line], ["least that counts as supported"])
+        return figure
+    figure, [axes] = _axes(3)
+    two, handles = len(treatment.levels) == 2, []
+    for arm, colour, style in zip(
+        treatment.order, cycle(COLOURS), cycle(["-", "--", ":", "-."]), strict=False
+    ):
+        own = scores.rows.t == arm
+        chance, weight = scores.propensity[own, 1 - treatment.chosen if two else arm], scores.rows.weight[own]
+        share, edges = np.histogram(chance, 40, (0, 1), weights=weight / weight.sum())
+        handles.append(axes.stairs(share, edges, color=colour, linestyle=style, linewidth=1.8))
+    which = (
+        f"{_label(treatment.name)} = {_label(treatment.levels[1 - treatment.chosen])}"
+        if two
+        else "the arm received"
+    )
+    axes.set(xlabel=f"Estimated chance of {which}", ylabel="Share of the arm", xlim=(-0.01, 1.01))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    _legend(
+        figure, handles, [_label(f"{treatment.name} = {treatment.levels[arm]}") for arm in treatment.order]
+    )
+    return figure
+
+
+def _sensitivity(found: Findings) -> Figure:
+    found.require_interval("Sensitivity analysis")
+    figure, [axes] = _axes(3.2)
+    exposures, level, handles = exposures_of(found.fit), found.outline.spec.level, []
+    shares = np.linspace(
+        0, np.clip(1.4 * max(each.robustness(level) for each in exposures.values()), 0.04, 0.9), 40
+    )
+    for arm, colour in zip(found.contrasts, cycle(COLOURS), strict=False):
+        bounds = pd.DataFrame([exposures[arm].bounds(share, share, level) for share in shares])
+        handles.append(
+            axes.fill_between(shares, bounds["low"], bounds["high"], color=colour, alpha=0.3, linewidth=0)
+        )
+        lines = axes.plot(shares, bounds[["ci_low", "ci_high"]], "--", color=colour, linewidth=1)
+    axes.axhline(0, color=GREY, linewidth=0.8)
+    axes.set(
+        xlabel="Share of remaining variation, in outcome and treatment, that a confounder explains",
+        xlim=(0, shares[-1]),
+    )
+    axes.set_ylabel(_effect_label(found).replace(" per ", "\nper "))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    _legend(
+        figure,
+        [*handles, lines[0]],
+        [*(_label(f"bounds: {name}") for name in found.contrasts.values()), f"{100 * level:g}% interval"],
+    )
+    return figure
+
+
+def _heterogeneity(found: Findings) -> Figure:
+    figure, [axes] = _axes(3.4)
+    table, handles = found.heterogeneity().dropna(subset="predicted"), []
+    for (_, part), colour, marker in zip(
+        table.groupby("contrast", sort=False), cycle(COLOURS), cycle("os^D"), strict=False
+    ):
+        axes.vlines(part["predicted"], part["ci_low"], part["ci_high"], colour)
+        handles += axes.plot(part["predicted"], part["estimate"], marker, color=colour)
+    ends = [table["predicted"].min(), table["predicted"].max()]
+    handles += axes.plot(ends, ends, "--", color=GREY, linewidth=0.8)
+    axes.set(
+        xlabel="Predicted effect before shrinkage, in fifths of the rows",
+        ylabel=f"Held-out effect on\n{_outcome(found)}",
+    )
+    _legend(figure, handles, [*map(_label, found.contrasts.values()), "perfect calibration"])
+    return figure
+
+
+def _latent_of(found: Findings) -> Latent:
+    if found.latent is None:
+        raise DeconfoundError("This method trained no CausalEGM.")
+    return found.latent
+
+
+def _losses(found: Findings) -> Figure:
+    history = _latent_of(found).history
+    names = [
+        name for name in ("outcome", "treatment", "covariate_reconstruction", "critics") if name in history
+    ]
+    figure, panels = _axes(2.1, len(names))
+    for axes, name in zip(panels, names, strict=True):
+        axes.plot(history["step"], history[name], color=BLUE)
+        axes.set_title(name.replace("_", " "), fontsize=9)
+        axes.set_xlabel("training step", fontsize=8)
+        axes.tick_params(labelsize=8)
+        axes.xaxis.set_major_locator(MaxNLocator(3))
+    panels[0].set_ylabel("training loss", fontsize=8)
+    return figure
+
+
+def _latent(found: Findings) -> Figure:
+    latent, treatment = _latent_of(found), found.outline.treatment
+    feeds, codes = latent.feeds.set_index("covariate")[:15], latent.codes
+    figure, (left, right) = _axes(3.9, 2)
+    left.imshow(feeds, cmap="Blues", vmin=0, vmax=max(feeds.max(axis=None), 0.01), aspect="auto")
+    left.set_xticks(
+        range(feeds.shape[1]), [BLOCK_ROLES[block].replace(": ", "\n") for block in feeds], fontsize=8
+    )
+    left.set_yticks(range(len(feeds)), [_label(name, 24) for name in feeds.index], fontsize=8)
+    for (row, column), share in np.ndenumerate(feeds.to_numpy()):
+        if share >= 0.05:
+            left.text(
+                column,
+                row,
+                f"{share:.0%}",
+                ha="center",
+                va="center",
+                fontsize=7,
+                color="w" if share > 0.6 * feeds.max(axis=None) else "k",
+            )
+    left.set_title("Each covariate's share of a block", fontsize=9)
+    other = next((block for block in ("z1", "z2", "z3") if block in codes), "z0")
+    if treatment.levels:
+        for arm, colour, marker in zip(treatment.order, cycle(COLOURS), cycle("o^sD"), strict=False):
+            own = codes[codes["treatment"] == arm]
+            right.scatter(own["z0"], own[other], 8, colour, marker=marker, alpha=0.6, linewidths=0)
+        right.legend(
+            right.collections,
+            [_label(treatment.levels[arm], 16) for arm in treatment.order],
+            title=_label(treatment.name, 20),
+            fontsize=8,
+        )
+    else:
+        low, high = np.quantile(codes["treatment"], [0.05, 0.95])
+        dots = right.scatter(
+            codes["z0"],
+            codes[other],
+            8,
+            codes["treatment"],
+            cmap="cividis",
+            vmin=low,
+            vmax=high,
+            linewidths=0,
+        )
+        figure.colorbar(dots, label=_label(treatment.name))
+    right.set(xlabel=BLOCK_ROLES["z0"], ylabel=BLOCK_ROLES[other])
+    right.set_title("Rows along two blocks' main directions", fontsize=9)
+    return figure
+
+
+PLOTS: dict[str, Callable[[Findings], Figure]] = {
+    "effects": _effects,
+    "curve": _curve,
+    "balance": _balance,
+    "overlap": _overlap,
+    "sensitivity": _sensitivity,
+    "heterogeneity": _heterogeneity,
+    "losses": _losses,
+    "latent": _latent,
+}
+
+
+def plot(found: Findings, kind: str | None, table: pd.DataFrame | None = None) -> Figure:
+    """`table` is that of `refute` or `subgroups`, for those two kinds."""
+    kind = kind or ("effects" if found.outline.treatment.levels else "curve")
+    require_choice("kind of plot", kind, [*PLOTS, "refute", "subgroups"])
+    if table is None:
+        return PLOTS[kind](found)
+    labels = table["check"] if kind == "refute" else table.attrs["by"] + " = " + table["group"]
+    labels = labels + " / " + table["contrast"] if len(found.contrasts) > 1 else labels
+    return _forest(
+        found, table, list(labels), ("expected", list(table["expected"])) if kind == "refute" else None
+    )

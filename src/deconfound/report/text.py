@@ -1,0 +1,265 @@
+"""A result in sentences."""
+
+import textwrap
+from dataclasses import asdict
+
+import numpy as np
+import pandas as pd
+import tomli_w
+
+from deconfound.analysis.findings import Findings
+from deconfound.diagnostics.overlap import supported_range
+from deconfound.inference.dose import Curve
+
+WIDTH = 100
+POPULATIONS = {
+    "ate": "on average over all rows (ATE)",
+    "att": "on average among the treated (ATT)",
+    "atc": "on average among the untreated (ATC)",
+    "overlap": "on average among rows that could have had any arm (overlap-weighted)",
+}
+LEARNERS = {
+    "egm": "CausalEGM networks",
+    "splines": "adaptively selected splines",
+    "trees": "gradient-boosted trees",
+    "linear": "ridge regression",
+}
+
+
+def number(value: float, precision: float | None = None) -> str:
+    """`value`, to the digits that show `precision` (its standard error, say) to two figures."""
+    if not np.isfinite(value):
+        return ""
+    size = precision if precision is not None and 0 < precision < np.inf else abs(value) / 10 or 1
+    decimals = 1 - int(np.floor(np.log10(size)))
+    if decimals > 7:
+        return f"{value:.{int(np.clip(np.log10(abs(value) / size + 1) + 1, 1, 14))}e}"
+    return f"{value:z,.{max(decimals, 0)}f}"
+
+
+def shown(table: pd.DataFrame) -> pd.DataFrame:
+    """A table as text, each estimate to the digits that its standard error warrants."""
+
+    def cell(name: str, value: object, error: float | None) -> str:
+        if isinstance(value, bool | np.bool_):
+            return "yes" if value else "no"
+        if isinstance(value, int | np.integer):
+            return f"{value:,}"
+        if not isinstance(value, float):
+            return str(value)
+        if np.isnan(value):
+            return ""
+        if name == "p_value":
+            return "<0.001" if value < 0.001 else f"{value:.3f}"
+        if (
+            name.startswith(("cf_", "robustness"))
+            or name.endswith(("_share", "_weight"))
+            or name == "comparable"
+        ):
+            return f"{value:.1%}"
+        if name in ("before", "after") or name.startswith("score_"):
+            return f"{value:z.3f}"
+        if name.endswith("_loss"):
+            return number(value, abs(value) / 100)
+        if "rows" in name:
+            return f"{value:,.0f}"
+        return number(
+            value,
+            error
+            if name in ("estimate", "std_error", "predicted", "expected") or name.endswith(("_low", "_high"))
+            else None,
+        )
+
+    lines = [
+        {name: cell(str(name), value, line.get("std_error")) for name, value in line.items()}
+        for line in table.to_dict("records")
+    ]
+    return pd.DataFrame(lines, columns=table.columns)
+
+
+def _quantity(found: Findings) -> str:
+    outcome = found.outline.outcome
+    return (
+        f"the risk of {outcome.name} = {outcome.levels[outcome.chosen]}" if outcome.levels else outcome.name
+    )
+
+
+def headline(found: Findings) -> list[str]:
+    """The answer, a sentence for each contrast, led by any warning that the data cannot support it."""
+    outline, effects, crude = found.outline, found.effects(), found.crude()
+    treatment, level = outline.treatment, f"{100 * outline.spec.level:g}%"
+    sentences = [found.warnings[0]] if found.warnings and found.warnings[0].startswith("Poor overlap") else []
+    joint = "simultaneous " if len(found.contrasts) > 1 else ""
+    for k, arm in enumerate(found.contrasts):
+        line = effects.iloc[k]
+        value, low, high, raw = (
+            number(v, line["std_error"])
+            for v in (line["estimate"], line["ci_low"], line["ci_high"], crude[arm])
+        )
+        interval = f" ({joint}{level} interval {low} to {high})" if low else ""
+        if treatment.levels:
+            cause = f"Having {treatment.name} = {treatment.levels[arm]} rather than {treatment.levels[treatment.chosen]}"
+            where = POPULATIONS[outline.spec.estimand]
+            if any("found no match" in note for note in found.fit.notes):
+                where = "on average among the rows that found a match"
+        else:
+            cause, where = f"One more unit of {treatment.name}", "on average over the doses received"
+        sentence = f"{cause} changes {_quantity(found)} by an estimated {value}{interval}, {where}. Without adjustment the figure is {raw}."
+        if low and line["ci_low"] <= 0 <= line["ci_high"]:
+            sentence += " The interval includes zero, so the data are compatible with no average effect."
+        sentences.append(sentence)
+    return sentences
+
+
+def who(found: Findings) -> list[str]:
+    outline = found.outline
+    rows, treatment = outline.rows, outline.treatment
+    lines = [f"{found.n_used:,} of {len(outline.included):,} rows were analysed with an observed outcome."]
+    lines += [f"{count:,} were excluded because {reason}." for reason, count in outline.exclusions.items()]
+    if missing := len(rows.t) - found.n_used:
+        lines.append(
+            f"{missing:,} have a missing outcome: they are excluded from that count, but stay in the population."
+        )
+    if treatment.levels:
+        counts = np.bincount(rows.t[rows.observed].astype(int))
+        sizes = ", ".join(f"{treatment.levels[arm]} ({counts[arm]:,} rows)" for arm in treatment.order)
+        lines.append(f"The treatment {treatment.name} is discrete: {sizes}. The first is the control.")
+    else:
+        lines.append(
+            f"The treatment {treatment.name} is continuous, from {number(rows.t.min())} to {number(rows.t.max())}."
+        )
+    if outline.spec.weights:
+        lines.append(f"Rows are weighted by {outline.spec.weights}.")
+    if rows.cluster is not None:
+        lines.append(f"Rows fall in {rows.cluster.max() + 1:,} clusters of {outline.spec.cluster}.")
+    return lines
+
+
+def assumptions(found: Findings) -> list[str]:
+    outline = found.outline
+    lines = [
+        f"No unmeasured confounding: every common cause of {outline.treatment.name} and {outline.outcome.name} is among the "
+        "covariates. The data cannot confirm this.",
+        "The covariates were fixed before treatment: none is a consequence of the treatment or of the outcome.",
+        "Overlap: every kind of row in the population could have had each treatment.",
+        "One row's treatment does not affect another's outcome, and "
+        + ("clusters" if outline.spec.cluster else "rows")
+        + " are independent.",
+    ]
+    if not outline.rows.observed.all():
+        lines.append("Whether the outcome is missing depends only on the covariates and the treatment.")
+    if any(feature.kind == "missing" for feature in outline.encoding.features):
+        lines.append("Where a covariate is missing, its unseen value did not influence the treatment.")
+    return lines
+
+
+def methods_paragraph(found: Findings) -> str:
+    outline, fit, details = found.outline, found.fit, found.method.details
+    spec, count = outline.spec, len(outline.encoding.covariates)
+    target = "the dose-response curve" if isinstance(fit.answer, Curve) else "the effect"
+    where = "" if isinstance(fit.answer, Curve) else f" {POPULATIONS[spec.estimand]},"
+    parts = [
+        f"We estimated {target} of {outline.treatment.name} on {_quantity(found)},{where} from {found.n_used:,} observations, "
+        f"adjusting for {count:,} covariate{'s' * (count > 1)}."
+    ]
+    if found.method.kind == "plug-in":
+        parts.append(
+            "We fitted CausalEGM with its published settings and averaged its predictions. No interval is available."
+        )
+    elif found.method.kind == "matching":
+        parts.append(
+            f"We matched each unit to its {details['k']} nearest in the other arm, {'with' if details['replace'] else 'without'} "
+            f"replacement, on {details['on']}"
+            + (f", within a caliper of {details['caliper']:g}" if details["caliper"] is not None else "")
+            + (f", and exactly on {', '.join(details['exact'])}" if details["exact"] else "")
+            + (
+                ", with a regression correction for remaining differences"
+                if details["bias_correction"]
+                else ""
+            )
+            + f". Standard errors are those of Abadie and Imbens ({details['variance']})."
+        )
+    elif fit.learners is not None and fit.folds is not None:
+        names = dict.fromkeys(LEARNERS.get(name.split("-")[0], name) for name in fit.learners["learner"][:-1])
+        parts.append(
+            f"The outcome and the treatment were modelled with {', '.join(names)}, combined by stacking on held-out loss, "
+            f"with {len(np.unique(fit.folds))}-fold cross-fitting"
+            + (f" repeated {len(fit.folds)} times." if len(fit.folds) > 1 else ".")
+        )
+        parts.append(
+            "The averaged predictions were corrected by a penalised spline regression of held-out residuals on the dose and "
+            "its expected value. The simultaneous band comes from a Gaussian multiplier bootstrap."
+            if isinstance(fit.answer, Curve)
+            else "The estimator was augmented inverse probability weighting with calibrated, bounded and normalised weights."
+        )
+        parts.append(
+            "Standard errors come from the influence function, and include disagreement between learners."
+        )
+        if not outline.rows.observed.all():
+            parts.append(
+                "Missing outcomes were handled by inverse weighting, assuming that they were missing at random."
+            )
+    if any(feature.kind == "missing" for feature in outline.encoding.features):
+        parts.append("Missing covariate values were replaced by the mean and flagged by an indicator.")
+    if spec.weights:
+        parts.append(f"Observations were weighted by {spec.weights}.")
+    if spec.cluster and found.method.kind != "plug-in":
+        parts.append(f"Folds and standard errors were clustered by {spec.cluster}.")
+    return " ".join([*parts, f"The analysis used deconfound {found.versions['deconfound']}."])
+
+
+def spec_toml(found: Findings, data: str | None) -> str:
+    """The study as `deconfound estimate --spec` reads it."""
+    given = (
+        {"data": data}
+        | asdict(found.outline.spec)
+        | {"method": found.method.name, "data_sha256": found.outline.digest}
+    )
+    return tomli_w.dumps({name: value for name, value in given.items() if value is not None and value != ()})
+
+
+def curve_excerpt(found: Findings) -> pd.DataFrame:
+    curve = found.curve()
+    return curve.iloc[np.linspace(0, len(curve) - 1, 11).astype(int)]
+
+
+def summary(found: Findings) -> str:
+    def wrap(sentence: str, bullet: str = "") -> str:
+        return textwrap.fill(
+            sentence,
+            WIDTH,
+            initial_indent=bullet,
+            subsequent_indent=" " * len(bullet),
+            break_on_hyphens=False,
+        )
+
+    def table(title: str, frame: pd.DataFrame) -> str:
+        cells = shown(frame.dropna(axis=1, how="all"))
+        first = cells.columns[0]
+        width = max(len(first), cells[first].str.len().max())
+        cells = cells.assign(**{first: cells[first].str.ljust(width)}).rename(
+            columns={first: first.ljust(width)}
+        )
+        return f"{title}\n" + textwrap.indent(cells.to_string(index=False), "  ")
+
+    lead = headline(found)
+    blocks = ["\n".join(map(wrap, lead)), table("Effects", found.effects())]
+    if isinstance(found.fit.answer, Curve):
+        where = supported_range(found.fit.answer.support)
+        title = f"Mean outcome if everyone had each dose (supported {where or 'nowhere'})"
+        blocks.append(table(title, curve_excerpt(found).drop(columns=["band_low", "band_high"])))
+    if rest := [warning for warning in found.warnings if warning not in lead]:
+        blocks.append("\n".join(["Warnings", *(wrap(warning, "  - ") for warning in rest)]))
+    about = [
+        *who(found),
+        f"Method: {found.method.name} ({found.method.kind}). Covariates: {len(found.outline.encoding.covariates):,}.",
+    ]
+    blocks.append("\n".join(["Study", *(wrap(line, "  ") for line in about)]))
+    if found.fit.learners is not None:
+        blocks.append(table("Learners (held-out loss; lower is better)", found.fit.learners))
+    blocks.append(
+        wrap(
+            "This is a causal effect only if the covariates include every common cause of the treatment and the outcome."
+        )
+    )
+    return "\n\n".join(blocks)
