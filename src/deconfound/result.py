@@ -104,9 +104,7 @@ class Result:
         if data is None:
             return tables.individual_effects(found)
         design, source = new_rows(data, found.outline.encoding)
-        effects = for_all_rows(
-            "Predicting", design, found.fit.predictor.effects, len(found.contrasts), self._n_jobs
-        )
+        effects = for_all_rows("Predicting", design, found.fit.predictor.effects, len(found.contrasts), self._n_jobs)
         name = found.outline.spec.id
         has_ids = name is not None and len(effects) > 0 and plain(name) in map(plain, source.columns)
         ids = roles.read_ids(_column(source, str(name))) if has_ids else None
@@ -116,21 +114,15 @@ class Result:
         """Each row's expected outcome under one treatment value, or under one value for each row."""
         variable = self._findings.outline.treatment
         if variable.levels:
-            codes, names = pd.factorize(
-                np.atleast_1d(np.asarray(treatment, object)).ravel(), use_na_sentinel=False
-            )
+            codes, names = pd.factorize(np.atleast_1d(np.asarray(treatment, object)).ravel(), use_na_sentinel=False)
             t = np.array([variable.number_of(name) for name in names], float)[codes]
         else:
             t = _doses(treatment)
         design, _ = new_rows(data, self._findings.outline.encoding)
         if len(t) not in (1, design.shape[0]):
-            raise DeconfoundError(
-                f"Give one treatment value, or one for each of the {design.shape[0]:,} rows."
-            )
+            raise DeconfoundError(f"Give one treatment value, or one for each of the {design.shape[0]:,} rows.")
         t = np.broadcast_to(t, design.shape[:1])
-        return for_all_rows("Predicting", design, self._findings.fit.predictor.predict, 1, self._n_jobs, t)[
-            :, 0
-        ]
+        return for_all_rows("Predicting", design, self._findings.fit.predictor.predict, 1, self._n_jobs, t)[:, 0]
 
     def scores(self) -> pd.DataFrame:
         """For each analysed row: its held-out predictions, its weights and its score."""
@@ -144,9 +136,7 @@ class Result:
         """Scores and effective sizes by arm, or support by dose."""
         return self._findings.overlap()
 
-    def sensitivity(
-        self, cf_y: float = 0.03, cf_d: float = 0.03, benchmark: str | Sequence[str] = ()
-    ) -> pd.DataFrame:
+    def sensitivity(self, cf_y: float = 0.03, cf_d: float = 0.03, benchmark: str | Sequence[str] = ()) -> pd.DataFrame:
         """Bounds under an unmeasured confounder. Each covariate named in `benchmark` costs one refit."""
         table = self._findings.sensitivity(cf_y, cf_d)
         if not (names := [benchmark] if isinstance(benchmark, str) else list(benchmark)):
@@ -162,9 +152,7 @@ class Result:
         """Five refits: with a shuffled treatment, with a random covariate, and on three subsets."""
         if "refute" not in self._findings.asked:
             origin = self._data("refute()")
-            self._findings.asked["refute"] = refits.refute(
-                self._findings, origin.study, origin.method, self._n_jobs
-            )
+            self._findings.asked["refute"] = refits.refute(self._findings, origin.study, origin.method, self._n_jobs)
         return self._findings.asked["refute"].copy()
 
     def heterogeneity(self) -> pd.DataFrame:
@@ -200,9 +188,7 @@ class Result:
             if isinstance(by, str) and plain(name) in known
             else parsing.styles_of(pa.table({name: column}), ())[name]
         )
-        table = subgroups(
-            found.fit.scores, found.contrasts, name, *grouping(name, column, style), outline.spec.level
-        )
+        table = subgroups(found.fit.scores, found.contrasts, name, *grouping(name, column, style), outline.spec.level)
         if isinstance(by, str):
             found.asked[key] = table.copy()
         return table
@@ -254,17 +240,9 @@ class Result:
     def _to_bytes(self) -> bytes:
         found = self._findings
         # The file holds no covariates, so answer the likeliest questions that need them now.
-        if (
-            self._origin is not None
-            and found.method.kind != "plug-in"
-            and len(found.outline.rows.t) <= 100_000
-        ):
-            few = [
-                c for c in found.outline.encoding.covariates if len(c.levels) <= 10 and c.features[0].binary
-            ]
-            for covariate in (
-                few[:SAVED_SUBGROUPS] if self._origin.path is None or self._origin.path.exists() else ()
-            ):
+        if self._origin is not None and found.method.kind != "plug-in" and len(found.outline.rows.t) <= 100_000:
+            few = [c for c in found.outline.encoding.covariates if len(c.levels) <= 10 and c.features[0].binary]
+            for covariate in few[:SAVED_SUBGROUPS] if self._origin.path is None or self._origin.path.exists() else ():
                 self.subgroups(covariate.name)
         return storage.to_bytes(found)
 
@@ -277,9 +255,7 @@ class Result:
     def _headline(self) -> Estimate:
         estimates = self._findings.estimates
         if len(estimates) > 1:
-            raise DeconfoundError(
-                f"With {len(estimates) + 1} arms there is no single estimate. See `effects`."
-            )
+            raise DeconfoundError(f"With {len(estimates) + 1} arms there is no single estimate. See `effects`.")
         return next(iter(estimates.values()))
 
     def _matched(self) -> Matched:

@@ -98,16 +98,10 @@ class _Packer:
             return {"range": [value.start, value.stop, value.step]}
         if isinstance(value, pd.Index):
             return {
-                "index": self(
-                    [[value.get_level_values(k).to_numpy() for k in range(value.nlevels)], list(value.names)]
-                )
+                "index": self([[value.get_level_values(k).to_numpy() for k in range(value.nlevels)], list(value.names)])
             }
         if isinstance(value, pd.DataFrame):
-            return {
-                "table": self(
-                    [{name: column.to_numpy() for name, column in value.items()}, dict(value.attrs)]
-                )
-            }
+            return {"table": self([{name: column.to_numpy() for name, column in value.items()}, dict(value.attrs)])}
         if CLASSES.get(type(value).__name__) is type(value):
             return {
                 "class": type(value).__name__,
@@ -124,8 +118,7 @@ class _Packer:
         if value.dtype.kind not in "biuf":
             return {
                 "objects": [
-                    item if item is None or isinstance(item, int | float) else str(item)
-                    for item in value.tolist()
+                    item if item is None or isinstance(item, int | float) else str(item) for item in value.tolist()
                 ]
             }
         if id(value) not in self._seen:
@@ -140,9 +133,7 @@ def _unpack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     if not isinstance(value, dict):
         return value
     if "class" in value:
-        return CLASSES[value["class"]](
-            **{name: _unpack(item, arrays) for name, item in value["fields"].items()}
-        )
+        return CLASSES[value["class"]](**{name: _unpack(item, arrays) for name, item in value["fields"].items()})
     [(tag, content)] = value.items()
     content = _unpack(content, arrays)
     if tag == "table":
@@ -174,9 +165,7 @@ def to_bytes(found: findings.Findings) -> bytes:
     packer = _Packer()
     manifest = json.dumps(packer(found), separators=(",", ":")).encode()
     arrays = packer.arrays | {"manifest": np.frombuffer(manifest, np.uint8)}
-    return safetensors.numpy.save(
-        arrays, {"format": FORMAT, "version": str(VERSION), "sha256": _checksum(arrays)}
-    )
+    return safetensors.numpy.save(arrays, {"format": FORMAT, "version": str(VERSION), "sha256": _checksum(arrays)})
 
 
 def read(path: Path) -> findings.Findings:
@@ -200,7 +189,5 @@ def read(path: Path) -> findings.Findings:
     except DeconfoundError:
         raise
     except (SafetensorError, OSError, ValueError, LookupError, TypeError, RecursionError) as error:
-        raise DeconfoundError(
-            f"{path} is truncated, damaged or not a result saved by deconfound ({error})."
-        ) from error
+        raise DeconfoundError(f"{path} is truncated, damaged or not a result saved by deconfound ({error}).") from error
     return found

@@ -68,9 +68,7 @@ def run(stage: str, tasks: Sequence[Callable[[], T]], n_jobs: int | None) -> Ite
                 return_as="generator_unordered",
             )
             waiting, done = {}, 0
-            for count, (number, result) in enumerate(
-                pool(delayed(call)(*item) for item in enumerate(tasks)), 1
-            ):
+            for count, (number, result) in enumerate(pool(delayed(call)(*item) for item in enumerate(tasks)), 1):
                 report(stage, count / len(tasks))
                 waiting[number] = result
                 while done in waiting:

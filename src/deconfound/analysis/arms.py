@@ -36,9 +36,7 @@ class Pooling:
     binary: bool
 
     @classmethod
-    def fit(
-        cls, outcomes: np.ndarray, propensity: np.ndarray, rows: Rows, control: int, binary: bool
-    ) -> Self:
+    def fit(cls, outcomes: np.ndarray, propensity: np.ndarray, rows: Rows, control: int, binary: bool) -> Self:
         seen = np.flatnonzero(rows.observed)
         seen = seen[:: 1 + seen.size * propensity.shape[1] // 2_000_000]
         arm, outcomes, weight = rows.t[seen].astype(int), outcomes[seen], rows.weight[seen]
@@ -54,12 +52,8 @@ class Pooling:
         inverse = np.linalg.pinv(design.T @ design, 1e-14)
         coef = inverse @ (residual @ design)
         cluster = None if rows.cluster is None else rows.cluster[seen]
-        errors = np.linalg.norm(
-            by_cluster(design @ inverse * (residual - design @ coef)[:, None], cluster), axis=0
-        )
-        shares = np.array(
-            [blend.shrinkage(1 + b, e) for b, e in zip(coef, errors, strict=True)][len(centre) :]
-        )
+        errors = np.linalg.norm(by_cluster(design @ inverse * (residual - design @ coef)[:, None], cluster), axis=0)
+        shares = np.array([blend.shrinkage(1 + b, e) for b, e in zip(coef, errors, strict=True)][len(centre) :])
         common = np.linalg.lstsq(surprise, residual - varying @ (shares - 1))[0]
         offset, share = np.zeros(len(treated)), np.ones(len(treated))
         offset[treated], share[treated] = (
@@ -87,9 +81,7 @@ class ArmPredictor:
 
     def outcomes(self, x: np.ndarray) -> np.ndarray:
         raw = self.ensemble.outcomes(x, each_arm(len(x), len(self.pooling.share)))
-        return self.units.restore(
-            self.pooling(raw, blend.calibrated(self.ensemble.treatment(x), self.calibration))
-        )
+        return self.units.restore(self.pooling(raw, blend.calibrated(self.ensemble.treatment(x), self.calibration)))
 
     def effects(self, x: np.ndarray) -> np.ndarray:
         pooling, arms = self.pooling, each_arm(len(x), len(self.pooling.share))
@@ -112,9 +104,7 @@ def arm_scores(
 ) -> ArmScores:
     outline, arms = study.outline, propensity.shape[1]
     rows, propensity = outline.rows, propensity.clip(1e-9)
-    floor = floors(
-        np.bincount(rows.t.astype(int), rows.weight) / rows.weight.sum(), effective_size(rows.weight)
-    )
+    floor = floors(np.bincount(rows.t.astype(int), rows.weight) / rows.weight.sum(), effective_size(rows.weight))
     estimand, control, binary = outline.spec.estimand, outline.treatment.chosen, bool(outline.outcome.levels)
     return ArmScores(
         rows,
@@ -147,9 +137,7 @@ def analyse_arms(study: Study, nuisance: Nuisance, n_jobs: int | None) -> Fit:
         return scores.values(units.restore(outcomes))
 
     by_member = {m: means(fit.outcome[:, m].mean(0)) for m in np.flatnonzero(nuisance.outcome_weights.any(1))}
-    by_repeat = [
-        means(pooling(nuisance.outcomes(r), propensity)) for r in range(len(fit.folds)) if len(fit.folds) > 1
-    ]
+    by_repeat = [means(pooling(nuisance.outcomes(r), propensity)) for r in range(len(fit.folds)) if len(fit.folds) > 1]
     scores = replace(scores, extra=nuisance.unseen_variance(scores.values(), by_member, by_repeat))
     answer, predictor = scores.means(), ArmPredictor(nuisance.ensemble, units, calibration, pooling)
     effects = for_all_rows("Individual effects", study.design, predictor.effects, len(answer.treated), n_jobs)

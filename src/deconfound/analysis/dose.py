@@ -116,9 +116,7 @@ def analyse_dose(study: Study, nuisance: Nuisance, n_jobs: int | None) -> Fit:
     curve, rows, traced, slopes = scores.curve(), scores.rows, scores.traced, scores.unit_slopes()
     varying = scores.surprise()[traced] * (slopes - slopes.mean()) * rows.observed[traced]
     lever = rows.weight[traced] * varying / (rows.weight[traced] @ varying**2 + 1e-300)
-    influence = by_cluster(
-        lever * scores.residual[traced], None if rows.cluster is None else rows.cluster[traced]
-    )
+    influence = by_cluster(lever * scores.residual[traced], None if rows.cluster is None else rows.cluster[traced])
     share = blend.shrinkage(1 + influence.sum(), float(np.linalg.norm(influence)))
     predictor, effects = individual_slopes(study, nuisance.ensemble, nuisance.units, curve, share, n_jobs)
     held_out = np.full((len(rows.t), 1), np.nan)

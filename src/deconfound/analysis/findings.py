@@ -55,9 +55,7 @@ class Findings:
         fit = methods.run(study, method, n_jobs)
         latent = None if fit.egm is None else Latent.of(study, fit.egm)
         treatment = coding_of(study).features(study.outline.rows.t)
-        benchmarks = linear_benchmarks(
-            study, treatment if study.outline.treatment.levels else treatment[:, :1]
-        )
+        benchmarks = linear_benchmarks(study, treatment if study.outline.treatment.levels else treatment[:, :1])
         versions = {"deconfound": __version__} | {name: version(name) for name in LIBRARIES}
         warnings = _warnings(study.outline, fit, described)
         tables = balance(study, fit.scores, n_jobs)
@@ -86,9 +84,7 @@ class Findings:
         """The name of each arm's contrast with the control. A dose's one contrast is numbered 0."""
         treatment = self.outline.treatment
         control = treatment.levels[treatment.chosen] if treatment.levels else ""
-        return {arm: f"{treatment.levels[arm]} vs {control}" for arm in treatment.order[1:]} or {
-            0: "average slope"
-        }
+        return {arm: f"{treatment.levels[arm]} vs {control}" for arm in treatment.order[1:]} or {0: "average slope"}
 
     def effects(self) -> pd.DataFrame:
         answer, level = self.fit.answer, self.outline.spec.level
@@ -151,12 +147,8 @@ class Findings:
     def heterogeneity(self) -> pd.DataFrame:
         fit = self.fit
         if fit.held_out_effects is None or fit.folds is None or isinstance(fit.scores, Matched):
-            raise DeconfoundError(
-                "The test of heterogeneity needs held-out predictions of effects. Use method='auto'."
-            )
-        return heterogeneity(
-            fit.scores, self.contrasts, fit.held_out_effects, fit.folds, self.outline.spec.level
-        )
+            raise DeconfoundError("The test of heterogeneity needs held-out predictions of effects. Use method='auto'.")
+        return heterogeneity(fit.scores, self.contrasts, fit.held_out_effects, fit.folds, self.outline.spec.level)
 
     def diagnostics(self) -> dict[str, pd.DataFrame]:
         """Every diagnostic table that applies and costs no refit, and any that were asked for."""
@@ -174,8 +166,7 @@ def estimates_of(fit: Fit) -> dict[int, Estimate]:
 
 def exposures_of(fit: Fit) -> dict[int, Exposure]:
     return {
-        arm: Exposure.of(each, fit.scores.linearised(arm), fit.scores.rows)
-        for arm, each in estimates_of(fit).items()
+        arm: Exposure.of(each, fit.scores.linearised(arm), fit.scores.rows) for arm, each in estimates_of(fit).items()
     }
 
 
@@ -197,11 +188,7 @@ def _warnings(outline: Outline, fit: Fit, method: methods.Described) -> list[str
                 notes.append(
                     f"The rarer outcome occurs only {count} times in the arm {level!r}, so its risk and ratios are unreliable."
                 )
-        if (
-            not isinstance(scores, Matched)
-            and method.kind != "plug-in"
-            and (count := int(scores.bounded().sum()))
-        ):
+        if not isinstance(scores, Matched) and method.kind != "plug-in" and (count := int(scores.bounded().sum())):
             notes.append(
                 f"Extreme weights were bounded for {count:,} rows; the outcome model stands in for the part cut off."
             )

@@ -13,7 +13,7 @@ from deconfound.analysis.fit import Fit
 from deconfound.analysis.matching_space import Space, fit_space, quick_propensity
 from deconfound.diagnostics.overlap import refuse_separation
 from deconfound.errors import DeconfoundError, require_choice
-from deconfound.inference.matched import Matched, Pairing, Sites, asking_arms, local_variance, regression
+from deconfound.inference.matched import Matched, Pairing, Sites, asking_arms, local_differences, regression
 from deconfound.table.limits import check_memory
 from deconfound.table.study import Study
 
@@ -61,18 +61,14 @@ def check_matching(method: Matching, study: Study) -> None:
         if what:
             raise DeconfoundError(f"Matching cannot handle {refused}. Use method='auto'.")
     if not method.replace and spec.estimand == "ate":
-        raise DeconfoundError(
-            "Matching without replacement cannot estimate the ATE. Say estimand='att' or 'atc'."
-        )
+        raise DeconfoundError("Matching without replacement cannot estimate the ATE. Say estimand='att' or 'atc'.")
     require_choice("variance", method.variance, ("robust", "homoskedastic"))
     if not isinstance(method.k, Integral) or method.k < 1:
         raise DeconfoundError(f"k must be a whole number, 1 or more. It is {method.k!r}.")
     if method.caliper is not None and not (isinstance(method.caliper, Real) and method.caliper >= 0):
         raise DeconfoundError(f"caliper must be a distance, 0 or more. It is {method.caliper!r}.")
     sizes = np.bincount(outline.rows.t.astype(int))
-    if method.k > (
-        pool := min(sizes[1 - arm] for arm in asking_arms(spec.estimand, outline.treatment.chosen))
-    ):
+    if method.k > (pool := min(sizes[1 - arm] for arm in asking_arms(spec.estimand, outline.treatment.chosen))):
         raise DeconfoundError(f"k is {method.k}, but there are only {pool} rows to draw matches from.")
     rows, columns = study.design.shape
     if method.bias_correction and columns > CORRECTED_COLUMNS:
@@ -90,6 +86,7 @@ class MatchPredictor:
     sites: Sites
     net: np.ndarray  # each site's mean outcome, less its trend
     slopes: np.ndarray  # (column, arm)
+    shifts: np.ndarray  # for each arm
     k: int
     caliper: float
     control: int
@@ -97,13 +94,13 @@ class MatchPredictor:
 
     def at(self, arm: int, x: np.ndarray, stratum: np.ndarray, code: np.ndarray) -> np.ndarray:
         links = self.sites.search(arm, stratum, code, self.k, self.caliper)
-        outcome = Pairing(stratum, np.ones(len(x), int), links).average(self.net) + x @ self.slopes[:, arm]
+        outcome = (
+            Pairing(stratum, np.ones(len(x), int), links).average(self.net) + x @ self.slopes[:, arm] + self.shifts[arm]
+        )
         return outcome.clip(0, 1) if self.binary else outcome
 
     def outcomes(self, x: np.ndarray) -> np.ndarray:
-        views = [
-            [self.at(arm, self.space.columns(x), *view) for arm in (0, 1)] for view in self.space.views(x)
-        ]
+        views = [[self.at(arm, self.space.columns(x), *view) for arm in (0, 1)] for view in self.space.views(x)]
         return np.mean(views, 0).T
 
     def effects(self, x: np.ndarray) -> np.ndarray:
@@ -126,9 +123,7 @@ def _trends(matched: Matched, both: Matched, x: np.ndarray) -> tuple[np.ndarray,
         )
         if used.any():
             some = used > 0
-            slopes[:, arm], change = regression(
-                x[some], matched.rows.y[some], used[some], asking @ x / asking.sum()
-            )
+            slopes[:, arm], change = regression(x[some], matched.rows.y[some], used[some], asking @ x / asking.sum())
             added[some] = change * (source is matched)
     return slopes, added
 
@@ -148,9 +143,7 @@ def analyse_matching(study: Study, method: Matching, n_jobs: int | None) -> Fit:
     if not method.replace:  # the hardest to match go first
         away = np.linalg.norm(sites.code - sites.code[sites.arm != asking[0]].mean(0), axis=1)
         priority = sites.code[:, 0] * (-1 if asking == [control] else 1) if space.is_score else away
-    ids = (
-        everyone if outline.ids is None else np.unique(outline.ids[outline.included], return_inverse=True)[1]
-    )
+    ids = everyone if outline.ids is None else np.unique(outline.ids[outline.included], return_inverse=True)[1]
     pairing = Pairing.of(sites, asking, method.k, caliper, priority)
     matched = Matched(
         rows, sites, pairing, np.zeros((len(x), 2)), np.zeros(len(x)), np.zeros((2, 2)), propensity, ids, outline.spec.estimand, control, binary
@@ -164,27 +157,34 @@ def analyse_matching(study: Study, method: Matching, n_jobs: int | None) -> Fit:
         if len(asking) == 2
         else replace(matched, pairing=Pairing.of(sites, [1 - asking[0]], method.k, caliper, None))
     )
+    if not method.replace and outline.ids is not None:  # ids break ties, whatever the rows' order
+        matched = matched.by_row()
     tasks.report("Matching", 0.6)
 
     slopes, added = (
         _trends(matched, rest, x) if method.bias_correction else (np.zeros((x.shape[1], 2)), np.zeros(len(x)))
     )
     trend = x @ slopes
-    net = rows.y - trend[everyone, arm]
-    noise = local_variance(sites, net)
-    extra = (
-        np.bincount(arm, added * (added + 2 * matched.balancing) * noise, 2).clip(0)
-        / matched.target.sum() ** 2
-    )
+    in_outcome, in_trend = local_differences(sites, rows.y, trend[everyone, arm])
+    noise = (in_outcome - in_trend) ** 2
+    extra = np.bincount(arm, added * (added + 2 * matched.balancing) * noise, 2).clip(0) / matched.target.sum() ** 2
     matched = replace(matched, trend=trend, noise=noise, extra=np.diag(extra))
     if method.variance == "homoskedastic":
         matched = matched.homoskedastic()
 
-    rest = replace(rest, trend=trend)
-    outcomes = np.where(np.isin(arm, asking)[:, None], matched.outcomes, rest.outcomes)
+    # Noisy columns average out of the estimate, but not out of one pair. So a pair gets only as much of
+    # its own correction as holds between neighbours, and the average correction for the remainder.
+    share = float(np.clip(in_outcome @ in_trend / (in_trend @ in_trend + 1e-300), 0, 1))
+    outcomes, shifts = np.empty((len(x), 2)), np.zeros(2)
+    for other in (0, 1):
+        source, imputed = matched if 1 - other in asking else rest, arm != other
+        full, partial = (replace(source, trend=each).outcomes[:, other] for each in (trend, share * trend))
+        gap = (source.target * imputed) @ (full - partial) / max(source.target @ imputed, 1)
+        outcomes[:, other], shifts[other] = partial + gap * imputed, gap * imputed.mean()
     outcomes[np.r_[matched.unmatched(), rest.unmatched()]] = np.nan
     outcomes = outcomes.clip(0, 1) if binary else outcomes
-    predictor = MatchPredictor(space, sites, sites.mean(net), slopes, int(method.k), caliper, control, binary)
+    net = sites.mean(rows.y - share * trend[everyone, arm])
+    predictor = MatchPredictor(space, sites, net, share * slopes, shifts, int(method.k), caliper, control, binary)
     effects = outcomes[:, [1 - control]] - outcomes[:, [control]]
     egm = space.maps[0].fitted if folds is not None else None
     return Fit(

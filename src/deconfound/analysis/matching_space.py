@@ -63,9 +63,7 @@ class Space:
         """Numbers into `strata`; -1 for a combination not seen before."""
         if not self.exact:
             return np.zeros(len(x), int)
-        return pd.MultiIndex.from_arrays(self.strata.T).get_indexer(
-            pd.MultiIndex.from_arrays(x[:, self.exact].T)
-        )
+        return pd.MultiIndex.from_arrays(self.strata.T).get_indexer(pd.MultiIndex.from_arrays(x[:, self.exact].T))
 
     def views(self, x: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Strata and codes under each map. Each fold's z0 has axes of its own, so folds are strata too."""
@@ -109,12 +107,8 @@ def fit_space(
 ) -> tuple[Space, np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
     """The space, and each row's covariates, stratum, code and (for z0) fold. Only z0 is shown the outcome."""
     outline, encoding = study.outline, study.outline.encoding
-    if not (
-        on is None or isinstance(on, CausalEGM) or hasattr(on, "predict_proba") or hasattr(on, "transform")
-    ):
-        raise DeconfoundError(
-            f"Cannot match on {on!r}. Give a transformer, a classifier with predict_proba, or None."
-        )
+    if not (on is None or isinstance(on, CausalEGM) or hasattr(on, "predict_proba") or hasattr(on, "transform")):
+        raise DeconfoundError(f"Cannot match on {on!r}. Give a transformer, a classifier with predict_proba, or None.")
     wanted = Names(study.source.columns).expand([exact] if isinstance(exact, str) else exact, "exact")
     columns = [j for j, feature in enumerate(encoding.features) if feature.column in wanted]
     x = study.design.take(np.arange(study.design.shape[0]))
@@ -123,9 +117,7 @@ def fit_space(
     treated = outline.rows.t != outline.treatment.chosen
     keys = np.ascontiguousarray(x + np.float32(0)).view(f"V{4 * x.shape[1]}")[:, 0]
     _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-    space = Space(
-        [], False, encoding.coded, columns, np.unique(x[:, columns], axis=0) if columns else np.zeros((0, 0))
-    )
+    space = Space([], False, encoding.coded, columns, np.unique(x[:, columns], axis=0) if columns else np.zeros((0, 0)))
     folds = None
     if isinstance(on, CausalEGM):
         maps, folds = _confounders(study, on, x, n_jobs)

@@ -59,12 +59,8 @@ def resolve(method: Any) -> tuple[Method, Described]:
             settings | {"on": on, "exact": exact, "bias_correction": bool(method.bias_correction)},
         )
     if not isinstance(method, Stack | CausalEGM):
-        raise DeconfoundError(
-            f"method must be a name, or a dc.CausalEGM, dc.Stack or dc.Matching. It is {name}."
-        )
-    return method, Described(
-        name, "plug-in" if getattr(method, "recipe", None) == "paper" else "doubly robust", {}
-    )
+        raise DeconfoundError(f"method must be a name, or a dc.CausalEGM, dc.Stack or dc.Matching. It is {name}.")
+    return method, Described(name, "plug-in" if getattr(method, "recipe", None) == "paper" else "doubly robust", {})
 
 
 def run(study: Study, method: Method, n_jobs: int | None) -> Fit:
@@ -82,6 +78,4 @@ def run(study: Study, method: Method, n_jobs: int | None) -> Fit:
     check_memory(rows * per_row + workers * 12 * min(rows * columns, TRAINING_CELLS), "This analysis")
     if isinstance(method, CausalEGM) and method.recipe == "paper":
         return analyse_plug_in(study, egm_members(method)[0], n_jobs)
-    return (analyse_arms if arms else analyse_dose)(
-        study, fit_nuisance(study, members, folds, repeats, n_jobs), n_jobs
-    )
+    return (analyse_arms if arms else analyse_dose)(study, fit_nuisance(study, members, folds, repeats, n_jobs), n_jobs)

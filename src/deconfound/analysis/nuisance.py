@@ -111,9 +111,7 @@ def _weigh_outcomes(fit: CrossFit, rows: Rows, coding: Arms | Dose) -> tuple[np.
         rows.weight[seen],
     )
     weights, losses = np.zeros((len(fit.members), fit.outcome.shape[3])), np.full(len(fit.members), np.nan)
-    for k in range(
-        weights.shape[1]
-    ):  # an arm borrows a little from the others, or a small one's weights are noise
+    for k in range(weights.shape[1]):  # an arm borrows a little from the others, or a small one's weights are noise
         weights[serving, k] = blend.by_squared_error(fitted, y, weight * np.where(arm == k, 1, 0.2))
     losses[serving] = np.average((fitted - y) ** 2, 1, weight)
     return (
@@ -132,9 +130,7 @@ def _weigh_treatments(fit: CrossFit, rows: Rows, coding: Arms | Dose) -> tuple[n
     weights, losses = np.zeros(len(fit.members)), np.full(len(fit.members), np.nan)
     target = coding.target(rows.t[some])[:, 0]
     discrete = isinstance(coding, Arms)
-    weights[serving] = (
-        blend.by_likelihood(own, weight) if discrete else blend.by_squared_error(own, target, weight)
-    )
+    weights[serving] = blend.by_likelihood(own, weight) if discrete else blend.by_squared_error(own, target, weight)
     own = np.vstack([own, weights[serving] @ own])
     found = np.average(-np.log(own.clip(1e-9)) if discrete else (own - target) ** 2, 1, weight)
     losses[serving] = found[:-1]
@@ -156,14 +152,12 @@ def _response(
     fit = cross_fit(members, study.design, asked, coding, True, folds[:1], rng, n_jobs)
     chance = received(_mix(fit.outcome, _weigh_outcomes(fit, asked, coding)[0]), rows, coding)
     chances = np.c_[1 - chance, chance]
-    return seen / blend.calibrated(chances, blend.calibration(chances, seen.astype(int), rows.weight))[
-        :, 1
-    ].clip(LEAST_RESPONSE)
+    return seen / blend.calibrated(chances, blend.calibration(chances, seen.astype(int), rows.weight))[:, 1].clip(
+        LEAST_RESPONSE
+    )
 
 
-def fit_nuisance(
-    study: Study, members: list[Member], folds: int, repeats: int, n_jobs: int | None
-) -> Nuisance:
+def fit_nuisance(study: Study, members: list[Member], folds: int, repeats: int, n_jobs: int | None) -> Nuisance:
     outline, coding = study.outline, coding_of(study)
     binary, rng = bool(outline.outcome.levels), np.random.default_rng(outline.spec.seed)
     units = Units.of(outline.rows.y, binary)

@@ -47,9 +47,7 @@ def analyse_plug_in(study: Study, member: Member, n_jobs: int | None) -> Fit:
     scores = arm_scores(study, units.restore(nuisance.outcomes()), nuisance.treatment, nuisance.response, 1.0)
     estimand, unknown = outline.spec.estimand, np.full(coding.count, np.nan)
     target = (
-        tilt(scores.propensity, estimand, control)
-        if estimand == "overlap"
-        else members_of(rows.t, estimand, control)
+        tilt(scores.propensity, estimand, control) if estimand == "overlap" else members_of(rows.t, estimand, control)
     )
     values = np.average(scores.outcomes, 0, rows.weight * target)
     answer = ArmMeans(values, np.outer(unknown, unknown), unknown, unknown, control, binary)

@@ -24,9 +24,7 @@ def _some_rows(study: Study, share: float, rng: np.random.Generator) -> Study:
     """A random share of the clusters, in memory, and no more than fit there."""
     outline, (count, columns) = study.outline, study.design.shape
     unit = np.arange(count) if outline.rows.cluster is None else outline.rows.cluster
-    wanted = (
-        rng.permutation(unit.max() + 1) < min(share, HELD_CELLS / 2 / (count * columns)) * (unit.max() + 1)
-    )[unit]
+    wanted = (rng.permutation(unit.max() + 1) < min(share, HELD_CELLS / 2 / (count * columns)) * (unit.max() + 1))[unit]
     included = outline.included.copy()
     included[outline.included] = wanted
     outline = replace(outline, rows=outline.rows.only(wanted), included=included)
@@ -39,9 +37,7 @@ def _some_rows(study: Study, share: float, rng: np.random.Generator) -> Study:
 
 def _with_columns(study: Study, x: np.ndarray, covariates: list[Covariate]) -> Study:
     encoding = Encoding(covariates)
-    return replace(
-        study, outline=replace(study.outline, encoding=encoding), design=Design.of_matrix(x, encoding)
-    )
+    return replace(study, outline=replace(study.outline, encoding=encoding), design=Design.of_matrix(x, encoding))
 
 
 def _matrix(study: Study) -> np.ndarray:
@@ -123,9 +119,7 @@ def benchmarks(
     found: dict[int, list[tuple[str, float, float]]] = {arm: [] for arm in long}
     for name, group in groups.items():
         kept = [feature.column not in group for feature in study.outline.encoding.features]
-        without = _with_columns(
-            study, np.ascontiguousarray(x[:, kept]), [c for c in covariates if c.name not in group]
-        )
+        without = _with_columns(study, np.ascontiguousarray(x[:, kept]), [c for c in covariates if c.name not in group])
         for arm, short in exposures_of(_refit(without, method, seed, n_jobs)).items():
             found[arm].append((f"as strong as {name}", *long[arm].gains_over(short)))
     return found

@@ -13,14 +13,10 @@ from deconfound import __version__, files
 from deconfound.cli.terminal import as_flags, working
 from deconfound.errors import DeconfoundError, require_choice
 
-app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
-)
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 SIMULATIONS = ("hirano-imbens", "sun", "colangelo-lee", "binary")
 
-Folder = Annotated[
-    Path | None, Option(metavar="DIR", help="Write the report, tables, figures, spec and model here.")
-]
+Folder = Annotated[Path | None, Option(metavar="DIR", help="Write the report, tables, figures, spec and model here.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON in place of the summary.")]
 Force = Annotated[bool, Option("--force", help="Replace earlier output.")]
 Jobs = Annotated[int | None, Option(help="Tasks to run at once. Default: all cores.")]
@@ -43,9 +39,7 @@ def _about(
 def _split(lists: list[str] | None) -> list[str] | None:
     if not lists:
         return None
-    return [
-        name.strip() for line in csv.reader(lists, skipinitialspace=True) for name in line if name.strip()
-    ]
+    return [name.strip() for line in csv.reader(lists, skipinitialspace=True) for name in line if name.strip()]
 
 
 @app.command()
@@ -61,9 +55,7 @@ def estimate(
     ] = None,
     exclude: Annotated[list[str] | None, Option(help="Columns to take out of the covariates.")] = None,
     categorical: Annotated[list[str] | None, Option(help="Columns whose numbers are category codes.")] = None,
-    method: Annotated[
-        str | None, Option(help="auto (default), egm, egm-paper, autoencoder or propensity-net.")
-    ] = None,
+    method: Annotated[str | None, Option(help="auto (default), egm, egm-paper, autoencoder or propensity-net.")] = None,
     estimand: Annotated[str | None, Option(help="ate (default), att, atc or overlap.")] = None,
     control: Annotated[str | None, Option(help="The untreated level.")] = None,
     event: Annotated[str | None, Option(help="The level of a two-valued outcome that counts as 1.")] = None,
@@ -75,9 +67,7 @@ def estimate(
     level: Annotated[float | None, Option(help="Confidence level. Default: 0.95.")] = None,
     seed: Annotated[int | None, Option(help="Fixes every random choice. Default: 0.")] = None,
     spec: Annotated[Path | None, Option(help="A study.toml to run again. Other flags override it.")] = None,
-    refute: Annotated[
-        bool, Option("--refute", help="Also run the placebo and other checks: five refits.")
-    ] = False,
+    refute: Annotated[bool, Option("--refute", help="Also run the placebo and other checks: five refits.")] = False,
     out: Folder = None,
     as_json: AsJson = False,
     force: Force = False,
@@ -173,9 +163,7 @@ def predict(
     model: Annotated[Path, Argument(help="A saved result, or the folder that --out wrote.")],
     data: Annotated[Path, Argument(metavar="FILE", help="Rows with the model's covariates.")],
     out: Annotated[Path, Option(help="The .csv or .parquet file to write.")],
-    treatment: Annotated[
-        str | None, Option(help="Also give the expected outcome under this treatment value.")
-    ] = None,
+    treatment: Annotated[str | None, Option(help="Also give the expected outcome under this treatment value.")] = None,
     force: Force = False,
     n_jobs: Jobs = None,
     scheduler: Scheduler = None,

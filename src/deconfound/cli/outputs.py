@@ -78,9 +78,7 @@ def write_folder(result: Result, folder: Path, data: Path | None) -> None:
         "model.deconfound": lambda path: path.write_bytes(result._to_bytes())
     }
     writers |= {name: partial(Path.write_bytes, data=content.encode()) for name, content in words.items()}
-    writers |= {
-        f"{name}.csv": partial(files.write_csv, frame) for name, frame in (frames | page.diagnostics).items()
-    }
+    writers |= {f"{name}.csv": partial(files.write_csv, frame) for name, frame in (frames | page.diagnostics).items()}
     with ExitStack() as stack:
         for name, write in writers.items():
             write(stack.enter_context(files.replacing(folder / name)))

@@ -69,9 +69,7 @@ def working(scheduler: str | None = None) -> Iterator[None]:
             )
             bar = progress.add_task("Starting", total=1)
             stack.enter_context(
-                tasks.reporting_to(
-                    lambda stage, share: progress.update(bar, description=stage, completed=share)
-                )
+                tasks.reporting_to(lambda stage, share: progress.update(bar, description=stage, completed=share))
             )
         if scheduler:
             from joblib import parallel_config
@@ -81,9 +79,7 @@ def working(scheduler: str | None = None) -> Iterator[None]:
 
                 stack.enter_context(Client(scheduler, timeout=10))
             except ImportError as error:
-                raise DeconfoundError(
-                    "--scheduler needs Dask. Install this package's extra 'dask'."
-                ) from error
+                raise DeconfoundError("--scheduler needs Dask. Install this package's extra 'dask'.") from error
             except (OSError, ValueError) as error:
                 raise DeconfoundError(f"Cannot reach a Dask scheduler at {scheduler}: {error}") from error
             stack.enter_context(parallel_config("dask"))

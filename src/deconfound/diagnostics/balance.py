@@ -34,17 +34,13 @@ def _moments(study: Study, group: np.ndarray, weights: np.ndarray, n_jobs: int |
     )
 
 
-def _among_present(
-    features: list[Feature], mean: np.ndarray, square: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _among_present(features: list[Feature], mean: np.ndarray, square: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Means and standard deviations in the covariates' own units, missing values (held as 0) set aside."""
     centre, scale = np.array([(f.centre, f.scale) for f in features]).T
     absent = {f.column: centre[j] + scale[j] * mean[j] for j, f in enumerate(features) if f.kind == "missing"}
     present = np.array([1 - (f.kind != "missing") * absent.get(f.column, 0) for f in features])
     present = np.where(present > 1e-6, present, np.nan)
-    return centre + scale * mean / present, np.abs(scale) * np.sqrt(
-        (square / present - (mean / present) ** 2).clip(0)
-    )
+    return centre + scale * mean / present, np.abs(scale) * np.sqrt((square / present - (mean / present) ** 2).clip(0))
 
 
 def balance(
@@ -102,4 +98,6 @@ def _verdict(table: pd.DataFrame, scores: ArmScores | DoseScores | Matched) -> s
     remedy = "Matching's bias correction, if on, removes only its linear part." if isinstance(scores, Matched) else (
         "The estimate relies on the outcome model to adjust for what remains."
     )  # fmt: skip
-    return f"{(after > BALANCED).sum():,} of {len(table):,} measures exceed {BALANCED} after adjustment. {facts} {remedy}"
+    return (
+        f"{(after > BALANCED).sum():,} of {len(table):,} measures exceed {BALANCED} after adjustment. {facts} {remedy}"
+    )

@@ -26,9 +26,7 @@ def _pseudo(scores: ArmScores | DoseScores, arm: int, predicted: np.ndarray) -> 
     return each[:, arm] - each[:, scores.control], scores.target
 
 
-def _weighted(
-    values: np.ndarray, score: np.ndarray, mass: np.ndarray, cluster: np.ndarray | None
-) -> Estimate:
+def _weighted(values: np.ndarray, score: np.ndarray, mass: np.ndarray, cluster: np.ndarray | None) -> Estimate:
     """The mass-weighted covariance of `values` with the effect."""
     centred = values - mass @ values / mass.sum()
     terms = centred * (score - mass * score.sum() / mass.sum()) / mass.sum()
@@ -57,17 +55,10 @@ def heterogeneity(
         test_score, test_mass = (weight * each[some] for each in _pseudo(testing, arm, predicted))
         predicted = predicted[some]
         # Folds' models differ in their average effect, which is no variation between rows.
-        centred = (
-            predicted
-            - (np.bincount(fold, test_mass * predicted) / (np.bincount(fold, test_mass) + 1e-300))[fold]
-        )
+        centred = predicted - (np.bincount(fold, test_mass * predicted) / (np.bincount(fold, test_mass) + 1e-300))[fold]
         spread = np.average(centred**2, weights=test_mass)
         varies = spread > 1e-12 * np.mean(predicted**2)
-        slope = (
-            _weighted(centred / spread, test_score, test_mass, cluster)
-            if varies
-            else Estimate(0.0, np.inf, 3.0)
-        )
+        slope = _weighted(centred / spread, test_score, test_mass, cluster) if varies else Estimate(0.0, np.inf, 3.0)
         order = np.argsort(-centred, kind="stable")
         ahead = np.empty(len(order))  # the share of the population ranked at or above each row
         ahead[order] = mass[order].cumsum() / mass.sum()
@@ -88,9 +79,7 @@ def heterogeneity(
                 )
                 mean = (mass * own) @ predicted / total
                 lines.append(
-                    {"contrast": contrast, "quantity": f"fifth {k + 1}", "predicted": mean}
-                    | line
-                    | {"p_value": np.nan}
+                    {"contrast": contrast, "quantity": f"fifth {k + 1}", "predicted": mean} | line | {"p_value": np.nan}
                 )
         chance = "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
         verdict = (

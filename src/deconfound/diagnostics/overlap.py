@@ -71,9 +71,7 @@ def arm_overlap(outline: Outline, scores: ArmScores | Matched) -> pd.DataFrame:
     two = len(outline.treatment.levels) == 2
     for arm in outline.treatment.order:
         own = (rows.t == arm) & rows.observed
-        quantiles = np.quantile(
-            scores.propensity[own, 1 - scores.control if two else arm], [0, 0.05, 0.5, 0.95, 1]
-        )
+        quantiles = np.quantile(scores.propensity[own, 1 - scores.control if two else arm], [0, 0.05, 0.5, 0.95, 1])
         lines.append(
             {
                 "arm": outline.treatment.levels[arm],
@@ -90,9 +88,7 @@ def arm_overlap(outline: Outline, scores: ArmScores | Matched) -> pd.DataFrame:
             | {"weights_bounded": int(bounded[own].sum()), "unsupported_share": lacking[arm]}
         )
     table = pd.DataFrame(lines)
-    sizes = "; ".join(
-        f"{line['effective_rows']:,.0f} of {line['rows']:,} for {line['arm']}" for line in lines
-    )
+    sizes = "; ".join(f"{line['effective_rows']:,.0f} of {line['rows']:,} for {line['arm']}" for line in lines)
     verdict = overlap_warning(scores) or (
         f"Overlap is adequate: {unsupported(scores, scores.estimand):.0%} of the population lack comparable rows in another arm."
     )
@@ -111,9 +107,7 @@ def supported_range(support: Support) -> str:
     longest = np.argmax(stops - starts)
     low, high = doses[starts[longest]], doses[stops[longest] - 1]
     digits = 3 + int(np.log10(max(abs(low), abs(high)) / (np.ptp(doses)) + 1))
-    return (
-        f"from {low:,.{digits}g} to {high:,.{digits}g}" if high < 1000 else f"from {low:,.0f} to {high:,.0f}"
-    )
+    return f"from {low:,.{digits}g} to {high:,.{digits}g}" if high < 1000 else f"from {low:,.0f} to {high:,.0f}"
 
 
 def support_warning(scores: DoseScores, support: Support) -> str | None:

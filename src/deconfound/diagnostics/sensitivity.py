@@ -47,13 +47,9 @@ class Exposure:
         for name, side in (("low", -1), ("high", 1)):
             ends[name] = self.estimate.value + side * strength * np.sqrt(self.noise * self.weights)
             variance = (
-                self.estimate.error**2
-                + strength**2 * self.scale_variance
-                + 2 * side * strength * self.covariance
+                self.estimate.error**2 + strength**2 * self.scale_variance + 2 * side * strength * self.covariance
             )
-            ends[f"ci_{name}"] = ends[name] + side * quantile(level, self.estimate.df) * np.sqrt(
-                max(variance, 0)
-            )
+            ends[f"ci_{name}"] = ends[name] + side * quantile(level, self.estimate.df) * np.sqrt(max(variance, 0))
         return {name: float(ends[name]) for name in ("low", "high", "ci_low", "ci_high")}
 
     def robustness(self, level: float, prefix: str = "") -> float:
@@ -88,9 +84,7 @@ def linear_benchmarks(study: Study, treatment: np.ndarray) -> pd.DataFrame:
     targets /= targets.std(0) + 1e-300
     score = np.abs(targets.T.astype(np.float32) @ x).max(0) * [f.kind != "code" for f in features]
     kept = np.sort(
-        np.argsort(-score, kind="stable")[
-            : min(BENCHMARK_COLUMNS, max(len(index) // 4, 1), np.count_nonzero(score))
-        ]
+        np.argsort(-score, kind="stable")[: min(BENCHMARK_COLUMNS, max(len(index) // 4, 1), np.count_nonzero(score))]
     )
     x = root * (x[:, kept] - np.average(x[:, kept], 0, rows.weight[index]))
     names, targets = np.array([features[j].column for j in kept], object), root * targets
@@ -105,14 +99,10 @@ def linear_benchmarks(study: Study, treatment: np.ndarray) -> pd.DataFrame:
         for column in table["covariate"]:
             own = np.flatnonzero(names == column)
             explained = (coef[own] * np.linalg.solve(inverse[np.ix_(own, own)], coef[own])).sum()
-            gains.append(
-                np.clip(explained / left - len(own) / len(index), 0, 0.99)
-            )  # less what chance explains
+            gains.append(np.clip(explained / left - len(own) / len(index), 0, 0.99))  # less what chance explains
         table[name] = gains
     found = pd.DataFrame(table)
-    return found.iloc[np.argsort(-(found["cf_y"] * found["cf_d"]).to_numpy(), kind="stable")[:5]].reset_index(
-        drop=True
-    )
+    return found.iloc[np.argsort(-(found["cf_y"] * found["cf_d"]).to_numpy(), kind="stable")[:5]].reset_index(drop=True)
 
 
 def sensitivity(
@@ -137,8 +127,7 @@ def sensitivity(
             else ". The interval includes zero already."
         )
         own = [
-            {"contrast": contrast, "scenario": name, "cf_y": cf_y, "cf_d": cf_d}
-            | exposure.bounds(cf_y, cf_d, level)
+            {"contrast": contrast, "scenario": name, "cf_y": cf_y, "cf_d": cf_d} | exposure.bounds(cf_y, cf_d, level)
             for name, cf_y, cf_d in scenarios[contrast]
         ]
         if len(own) > 1:

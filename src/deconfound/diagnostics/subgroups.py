@@ -21,9 +21,7 @@ def grouping(name: str, column: parsing.Column, style: str) -> tuple[np.ndarray,
     if style == parsing.LEVELS:
         codes, names = parsing.levels(column)
         if len(names) > MOST_GROUPS:
-            raise DeconfoundError(
-                f"{name!r} has {len(names):,} levels; subgroups takes at most {MOST_GROUPS}."
-            )
+            raise DeconfoundError(f"{name!r} has {len(names):,} levels; subgroups takes at most {MOST_GROUPS}.")
         codes, names = np.r_[np.argsort(np.argsort(names)), -1][codes], sorted(names)
     else:
         values = parsing.numbers(name, column, style)
@@ -40,8 +38,7 @@ def grouping(name: str, column: parsing.Column, style: str) -> tuple[np.ndarray,
         )
         lows = [values[codes == k].min() for k in range(len(ends))]
         names = [
-            show(low) if low == high else f"{show(low)} to {show(high)}"
-            for low, high in zip(lows, ends, strict=True)
+            show(low) if low == high else f"{show(low)} to {show(high)}" for low, high in zip(lows, ends, strict=True)
         ]
     return np.where(codes < 0, len(names), codes), [*names, "(missing)"]
 
@@ -50,15 +47,10 @@ def _large_enough(scores: ArmScores | DoseScores | Matched, wanted: np.ndarray) 
     rows = scores.rows
     seen = wanted & rows.observed
     if isinstance(scores, DoseScores):
-        cells = (
-            [seen] if seen.sum() >= 5 * FEWEST_ROWS and len(np.unique(rows.t[seen])) > 2 else [seen & False]
-        )
+        cells = [seen] if seen.sum() >= 5 * FEWEST_ROWS and len(np.unique(rows.t[seen])) > 2 else [seen & False]
     else:
         cells = [seen & (rows.t == arm) for arm in range(scores.propensity.shape[1])]
-    return all(
-        c.sum() >= FEWEST_ROWS and (rows.cluster is None or len(np.unique(rows.cluster[c])) >= 3)
-        for c in cells
-    )
+    return all(c.sum() >= FEWEST_ROWS and (rows.cluster is None or len(np.unique(rows.cluster[c])) >= 3) for c in cells)
 
 
 def subgroups(
@@ -69,9 +61,7 @@ def subgroups(
     names: list[str],
     level: float,
 ) -> pd.DataFrame:
-    found = {
-        k: scores.within(codes == k) if _large_enough(scores, codes == k) else {} for k in np.unique(codes)
-    }
+    found = {k: scores.within(codes == k) if _large_enough(scores, codes == k) else {} for k in np.unique(codes)}
     joint = level ** (1 / max(sum(map(len, found.values())), 1))  # Sidak's, valid under any correlation
     unknown = Estimate(np.nan, np.nan, np.nan)
     table = pd.DataFrame(
@@ -89,12 +79,8 @@ def subgroups(
     verdict = f"Too few groups of {name} have enough rows to be compared."
     if chances:
         p_value = min(min(chances) * len(chances), 1)
-        claim = (
-            "The effect differs" if p_value < 1 - level else "There is no evidence that the effect differs"
-        )
-        verdict = (
-            f"{claim} between groups of {name} ({'p < 0.001' if p_value < 0.001 else f'p = {p_value:.3f}'})."
-        )
+        claim = "The effect differs" if p_value < 1 - level else "There is no evidence that the effect differs"
+        verdict = f"{claim} between groups of {name} ({'p < 0.001' if p_value < 0.001 else f'p = {p_value:.3f}'})."
     if small := sum(not each for each in found.values()):
         verdict += f" {small} groups are too small, in some arm, for an estimate."
     table.attrs["by"] = name

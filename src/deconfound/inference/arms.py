@@ -68,9 +68,7 @@ class ArmScores:
     @cached_property
     def _normalisers(self) -> np.ndarray:
         weight = self.rows.weight
-        return (weight @ self.target) / np.bincount(
-            self.arm, weight * self._own(self.ratios()) * self.response
-        )
+        return (weight @ self.target) / np.bincount(self.arm, weight * self._own(self.ratios()) * self.response)
 
     @cached_property
     def balancing(self) -> np.ndarray:
@@ -90,9 +88,7 @@ class ArmScores:
     def values(self, outcomes: np.ndarray | None = None) -> np.ndarray:
         """The arm means, from these predictions or from another model's."""
         outcomes, weight = self.outcomes if outcomes is None else outcomes, self.rows.weight
-        corrections = np.bincount(
-            self.arm, weight * self.balancing * np.nan_to_num(self.rows.y - self._own(outcomes))
-        )
+        corrections = np.bincount(self.arm, weight * self.balancing * np.nan_to_num(self.rows.y - self._own(outcomes)))
         return ((weight * self.target) @ outcomes + corrections) / (weight @ self.target)
 
     def means(self) -> ArmMeans:

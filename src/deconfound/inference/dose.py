@@ -31,6 +31,7 @@ from deconfound.inference.support import Support
 from deconfound.table.study import Rows
 
 BLOCK = 100_000
+SMOOTHED = 0.3
 SMOOTHING = 10.0 ** np.arange(-1.5, 8)
 MODIFICATION = 10.0 ** np.arange(0, 7)
 
@@ -122,10 +123,9 @@ class DoseScores:
     def _operators(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Maps from the regression's moments to its coefficients, averaged over the penalties.
 
-        The first, for the estimate, smooths as much as the residuals allow. The second, for the
-        variance, smooths only as much as the whole dose effect allows: the models have fitted the
-        noise in those directions, which flat residuals would hide. The third is the covariance of
-        what that smoothing misses.
+        The first smooths as much as the residuals allow. The second smooths only as much as the
+        whole dose effect allows, and gives the variance: the models have fitted the noise in those
+        directions, which flat residuals would hide. The regression's Gram matrix comes third.
         """
         total = np.nan_to_num(self.rows.y - self.baseline)
         reach = (self.rows.t >= self.basis.points.min()) & (self.rows.t <= self.basis.points.max())
@@ -136,7 +136,7 @@ class DoseScores:
             gram, moments = gram + weighted @ design, moments + weighted @ targets[rows]
         count, squares = self._weight.sum(), self._weight @ targets**2
         rank = len(self.basis.roughness) - 2 - (self.basis.atom is not None)
-        inverses, missed, evidence = [], [], []
+        inverses, evidence = [], []
         for smoothing, modification in product(SMOOTHING, MODIFICATION):
             penalty = block_diag(smoothing * self.basis.roughness, np.diag([1e-3, 1, 1] + [modification] * 3))
             matrix = gram + penalty + 1e-8 * np.eye(len(penalty))
@@ -144,14 +144,9 @@ class DoseScores:
             error = np.maximum(squares - (moments * (inverse @ moments)).sum(0), 1e-12 * squares + 1e-300)
             price = np.linalg.slogdet(matrix)[1] - rank * np.log(smoothing) - 3 * np.log(modification)
             inverses.append(inverse)
-            missed.append(inverse @ penalty @ inverse)
             evidence.append(-0.5 * ((count - 5) * np.log(error) + price))
-        for_residual, for_total = softmax(evidence, axis=0).T
-        return (
-            np.tensordot(for_residual, inverses, 1),
-            np.tensordot(for_total, inverses, 1),
-            np.tensordot(for_total, missed, 1) * squares[0] / count,
-        )
+        for_residual, for_total = np.tensordot(softmax(evidence, axis=0).T, inverses, 1)
+        return for_residual, for_total, gram
 
     def _edge(self) -> np.ndarray:
         """The plug-in's shape at the nearer end of the grid, for doses beyond it."""
@@ -182,9 +177,12 @@ class DoseScores:
         """The curve's coefficients, had other models given this plug-in curve and these fitted values."""
         return plug_in + self._fit(np.nan_to_num(self.rows.y - fitted))[: len(plug_in)]
 
-    def _fit(self, residual: np.ndarray) -> np.ndarray:
+    def _moments(self, residual: np.ndarray) -> np.ndarray:
         weighted = self._weight * residual
-        return self._operators[0] @ sum(weighted[rows] @ design for rows, design in self._blocks())
+        return np.sum([weighted[rows] @ design for rows, design in self._blocks()], 0)
+
+    def _fit(self, residual: np.ndarray) -> np.ndarray:
+        return self._operators[0] @ self._moments(residual)
 
     def _influences(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Each row's influence on the curve's coefficients."""
@@ -196,18 +194,19 @@ class DoseScores:
             lever = design @ operator * self._weight[rows, None]
             left_out = (residual[rows] - design @ fit) / np.maximum(1 - (lever * design).sum(1), 0.3)
             influence = (
-                lever[:, :size] * (left_out * np.sqrt(self.inflation))[:, None]
-                + level[rows, None] * self._constant
+                lever[:, :size] * (left_out * np.sqrt(self.inflation))[:, None] + level[rows, None] * self._constant
             )
             some = slice(*self.traced.searchsorted([rows.start, rows.stop]))
-            influence[self.traced[some] - rows.start] += traced_share[some, None] * (
-                self.shape[some] - mean_shape
-            )
+            influence[self.traced[some] - rows.start] += traced_share[some, None] * (self.shape[some] - mean_shape)
             yield rows, influence
 
     def curve(self) -> Curve:
         size, cluster = len(self._constant), self.rows.cluster
-        covariance = self._operators[2][:size, :size] + self.extra
+        plug_in, (_, smoother, gram) = self.plug_in(), self._operators
+        coef = self.corrected(plug_in, self.fitted)
+        # The same data smoothed afresh, without the models' own wiggles. Where the two part, either may be right.
+        gap = (smoother @ (gram[:, :size] @ plug_in + self._moments(self.residual)))[:size] - coef
+        coef, covariance = coef + SMOOTHED * gap, self.extra + SMOOTHED * np.outer(gap, gap)
         if cluster is None:
             on_slope = []
             for _, influence in self._influences():
@@ -225,15 +224,12 @@ class DoseScores:
             covariance = covariance + sums.T @ sums
             slope_df = degrees_of_freedom(sums @ self._mean_slope)
             df = max(min(len(sums) - 2, self._weight.sum() / 10), 3)
-        correction = self._fit(self.residual)[:size]
-        coef, functional = self.plug_in() + correction, self._mean_slope
-        slope = Estimate(
-            float(functional @ coef), float(np.sqrt(functional @ covariance @ functional)), slope_df
-        )
+        functional = self._mean_slope
+        slope = Estimate(float(functional @ coef), float(np.sqrt(functional @ covariance @ functional)), slope_df)
         return Curve(
             self.basis,
             coef,
-            correction,
+            coef - plug_in,
             square_root(covariance),
             float(df),
             slope,
@@ -260,10 +256,7 @@ class DoseScores:
         return Support.of(self.rows, self.score, self.expected, self.basis.atom)
 
     def only(self, wanted: np.ndarray) -> Self:
-        by_row = {
-            name: getattr(self, name)[wanted]
-            for name in ("fitted", "baseline", "score", "expected", "response")
-        }
+        by_row = {name: getattr(self, name)[wanted] for name in ("fitted", "baseline", "score", "expected", "response")}
         traced = wanted[self.traced]
         return replace(
             self,

@@ -47,15 +47,11 @@ class ArmMeans:
         gradient = np.diag(slope)[self.treated] - np.diag(slope)[self.control]
         return gradient @ self.covariance @ gradient.T
 
-    def differences(
-        self, values: np.ndarray | None = None, slope: np.ndarray | None = None
-    ) -> dict[int, Estimate]:
+    def differences(self, values: np.ndarray | None = None, slope: np.ndarray | None = None) -> dict[int, Estimate]:
         values = self.values if values is None else values
         errors = np.sqrt(np.diag(self._contrasts(np.ones(len(values)) if slope is None else slope)).clip(0))
         return {
-            arm: Estimate(
-                float(values[arm] - values[self.control]), float(error), float(self.contrast_df[arm])
-            )
+            arm: Estimate(float(values[arm] - values[self.control]), float(error), float(self.contrast_df[arm]))
             for arm, error in zip(self.treated, errors, strict=True)
         }
 
@@ -72,9 +68,7 @@ class ArmMeans:
         for kind, (values, slope) in scales.items():
             several = len(levels) > 2 and np.isfinite(self.covariance).all()
             joint = simultaneous_level(square_root(self._contrasts(slope)), level) if several else None
-            for arm, estimate in sorted(
-                self.differences(values, slope).items(), key=lambda item: levels[item[0]]
-            ):
+            for arm, estimate in sorted(self.differences(values, slope).items(), key=lambda item: levels[item[0]]):
                 row = effect_row(f"{kind}: {levels[arm]} vs {levels[self.control]}", estimate, level, joint)
                 if kind.endswith("ratio"):
                     row = _back(row, np.exp, np.exp(estimate.value))
@@ -95,9 +89,7 @@ class ArmMeans:
         return pd.DataFrame(rows)
 
 
-def effect_row(
-    contrast: str, estimate: Estimate, level: float, joint_level: float | None = None
-) -> dict[str, Any]:
+def effect_row(contrast: str, estimate: Estimate, level: float, joint_level: float | None = None) -> dict[str, Any]:
     """With `joint_level`, the interval and the p-value are adjusted for being one of several."""
     low, high = estimate.interval(joint_level or level)
     tests, p_value = np.log(level) / np.log(joint_level or level), estimate.p_value

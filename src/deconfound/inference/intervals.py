@@ -53,14 +53,10 @@ def degrees_of_freedom(influence: np.ndarray) -> float:
 
 def summarise(value: float, influence: np.ndarray, extra_variance: float = 0.0) -> Estimate:
     """`influence` has one entry for each independent unit, and sums to the estimate's error."""
-    return Estimate(
-        float(value), float(np.sqrt(influence @ influence + extra_variance)), degrees_of_freedom(influence)
-    )
+    return Estimate(float(value), float(np.sqrt(influence @ influence + extra_variance)), degrees_of_freedom(influence))
 
 
-def weighted_mean(
-    values: np.ndarray, weight: np.ndarray, cluster: np.ndarray | None
-) -> tuple[float, np.ndarray]:
+def weighted_mean(values: np.ndarray, weight: np.ndarray, cluster: np.ndarray | None) -> tuple[float, np.ndarray]:
     """A mean and its influence."""
     share = weight / weight.sum()
     mean = float(share @ values)

@@ -54,9 +54,7 @@ class Sites:
     def search(self, arm: int, stratum: np.ndarray, code: np.ndarray, k: int, caliper: float) -> Links:
         """Link each asker to its nearest sites of `arm`, with replacement."""
         pools = self.pools(arm, stratum)
-        return Links.join(
-            [nearest(code[a], self.code[p], self.size[p], k, caliper).renumbered(a, p) for a, p in pools]
-        )
+        return Links.join([nearest(code[a], self.code[p], self.size[p], k, caliper).renumbered(a, p) for a, p in pools])
 
 
 @dataclass(frozen=True)
@@ -75,17 +73,13 @@ class Pairing:
             parts = []
             for arm in arms:
                 teams = np.flatnonzero(sites.arm[askers] == arm)
-                found = sites.search(
-                    1 - arm, sites.stratum[askers[teams]], sites.code[askers[teams]], k, caliper
-                )
+                found = sites.search(1 - arm, sites.stratum[askers[teams]], sites.code[askers[teams]], k, caliper)
                 parts.append(replace(found, unit=teams[found.unit]))
             return cls(askers, sites.size[askers], Links.join(parts))
         askers = askers[np.argsort(-priority[askers], kind="stable")]
         askers = np.repeat(askers, sites.size[askers])
         parts = [
-            greedy(sites.code[askers[teams]], sites.code[pool], sites.size[pool], k, caliper).renumbered(
-                teams, pool
-            )
+            greedy(sites.code[askers[teams]], sites.code[pool], sites.size[pool], k, caliper).renumbered(teams, pool)
             for teams, pool in sites.pools(1 - arms[0], sites.stratum[askers])
         ]
         return cls(askers, np.ones(len(askers), int), Links.join(parts))
@@ -107,9 +101,7 @@ class Pairing:
         return np.bincount(self.links.match, flow, len(sites.size)) / sites.size
 
 
-def regression(
-    x: np.ndarray, y: np.ndarray, weight: np.ndarray, towards: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def regression(x: np.ndarray, y: np.ndarray, weight: np.ndarray, towards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Slopes of `y` on `x` among the matches, and what moving them to the mean `towards` adds to their weights.
 
     Least squares, as Abadie and Imbens have it, unless rows are few for the columns: then ridge,
@@ -130,16 +122,19 @@ def regression(
     return solve @ moments, root * (scaled @ (solve @ ((towards - centre) @ axes))) * weight.sum()
 
 
-def local_variance(sites: Sites, values: np.ndarray) -> np.ndarray:
-    """Each row's noise, from its difference with the two nearest rows of its own arm."""
-    total, count, mean = np.zeros(len(sites.size)), np.zeros(len(sites.size)), sites.mean(values)
-    for arm in (0, 1):
-        own = np.flatnonzero(sites.arm == arm)
-        links = nearest(sites.code[own], sites.code[own], sites.size[own], 3, np.inf).renumbered(own, own)
-        total += np.bincount(links.unit, links.count * mean[links.match], len(total))
-        count += np.bincount(links.unit, links.count, len(total))
-    others = count[sites.of_row] - 1
-    return others / (others + 1) * (values - (total[sites.of_row] - values) / others) ** 2
+def local_differences(sites: Sites, *columns: np.ndarray) -> list[np.ndarray]:
+    """Each row's difference from the two nearest rows of its own arm, scaled to have the variance of its noise."""
+    pools = [np.flatnonzero(sites.arm == arm) for arm in (0, 1)]
+    links = Links.join(
+        [nearest(sites.code[p], sites.code[p], sites.size[p], 3, np.inf).renumbered(p, p) for p in pools]
+    )
+    others = np.bincount(links.unit, links.count)[sites.of_row] - 1
+    totals = [
+        np.bincount(links.unit, links.count * sites.mean(values)[links.match])[sites.of_row] for values in columns
+    ]
+    return [
+        np.sqrt(others / (others + 1)) * (v - (total - v) / others) for v, total in zip(columns, totals, strict=True)
+    ]
 
 
 @dataclass(frozen=True)
@@ -170,9 +165,9 @@ class Matched:
         counted, imputed = pairing.size * (pairing.found > 0), np.nan_to_num(pairing.average(sites.mean(net)))
         matched = np.bincount(pairing.site, counted, len(sites.size))
         mean = np.bincount(pairing.site, counted * imputed, len(matched)) / matched.clip(1)
-        spread = np.bincount(
-            pairing.site, counted * (imputed - mean[pairing.site]) ** 2, len(matched)
-        ) / matched.clip(1)
+        spread = np.bincount(pairing.site, counted * (imputed - mean[pairing.site]) ** 2, len(matched)) / matched.clip(
+            1
+        )
         return matched / sites.size, mean, spread
 
     @property
@@ -201,9 +196,7 @@ class Matched:
         spread = np.sqrt(target)[:, None] * (outcomes - values)
         # Reusing a match repeats its noise. A tied site's rows, unseen one by one, count as a fair draw.
         reuse = np.maximum(used**2 - self._usage(wanted, 2), 0) + 2 * target * used
-        pooled = (
-            self.noise * (1 - 1 / self.sites.size[self.sites.of_row]) * self._usage(wanted, 2) * self._single
-        )
+        pooled = self.noise * (1 - 1 / self.sites.size[self.sites.of_row]) * self._usage(wanted, 2) * self._single
         hidden = (
             own * (reuse * self.noise + pooled)[:, None]
             + (1 - own) * (target * self._by_site[2][self.sites.of_row])[:, None]
@@ -243,9 +236,7 @@ class Matched:
         target, outcomes = self.target / self.target.mean(), self.outcomes
         alpha = np.where(self.arm == arm, 1, -1) * self.balancing / self.target.mean()
         differences = outcomes[:, arm] - outcomes[:, self.control]
-        return Linearised(
-            target * (differences - np.average(differences, weights=target)), alpha, alpha**2, self.noise
-        )
+        return Linearised(target * (differences - np.average(differences, weights=target)), alpha, alpha**2, self.noise)
 
     @cached_property
     def _seats(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -255,14 +246,23 @@ class Matched:
         return (
             listed,
             starts,
-            starts[self.pairing.site]
-            + pd.Series(self.pairing.site).groupby(self.pairing.site).cumcount().to_numpy(),
+            starts[self.pairing.site] + pd.Series(self.pairing.site).groupby(self.pairing.site).cumcount().to_numpy(),
         )
 
     def unmatched(self) -> np.ndarray:
         listed, _, first = self._seats
         lost = self.pairing.found == 0
         return np.sort(listed[_ranges(first[lost], self.pairing.size[lost])])
+
+    def by_row(self) -> Self:
+        """Without replacement: the very rows that `pairs` lists, in place of their sites' averages."""
+        pairs, sites = self.pairs(), self.sites
+        units = np.union1d(pairs["unit"], self.unmatched()).astype(int)
+        unit, match, distance = (pairs[name].to_numpy() for name in ("unit", "match", "distance"))
+        links = Links(units.searchsorted(unit), match, distance, np.ones(len(pairs), int))
+        ones = np.ones(len(self.arm), int)
+        sites = Sites(self.arm, sites.stratum[sites.of_row], sites.code[sites.of_row], ones, np.arange(len(ones)))
+        return replace(self, sites=sites, pairing=Pairing(units, ones[: len(units)], links))
 
     def pairs(self) -> pd.DataFrame:
         """One line for each row and each of its matches."""

@@ -28,9 +28,7 @@ class Links:
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
         empty = cls(np.zeros(0, int), np.zeros(0, int), np.zeros(0), np.zeros(0, int))
-        return cls(
-            *(np.concatenate([getattr(part, name) for part in [empty, *parts]]) for name in vars(empty))
-        )
+        return cls(*(np.concatenate([getattr(part, name) for part in [empty, *parts]]) for name in vars(empty)))
 
     def renumbered(self, units: np.ndarray, matches: np.ndarray) -> "Links":
         return Links(units[self.unit], matches[self.match], self.distance, self.count)
@@ -40,9 +38,7 @@ class _Index:
     def __init__(self, points: np.ndarray) -> None:
         self.points = points
         # Trees stop paying in many dimensions; scikit-learn then searches in blocks.
-        self.tree = (
-            KDTree(points) if points.shape[1] <= 12 else NearestNeighbors(algorithm="brute").fit(points)
-        )
+        self.tree = KDTree(points) if points.shape[1] <= 12 else NearestNeighbors(algorithm="brute").fit(points)
 
     def query(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
         if isinstance(self.tree, KDTree):
@@ -73,9 +69,7 @@ def nearest(queries: np.ndarray, points: np.ndarray, sizes: np.ndarray, k: int, 
             inside = distance <= radius[:, None]
             unfinished = inside[:, -1] & (width < len(points))
             row, column = np.nonzero(inside & ~unfinished[:, None])
-            found.append(
-                Links(block[row], site[row, column], distance[row, column], sizes[site[row, column]])
-            )
+            found.append(Links(block[row], site[row, column], distance[row, column], sizes[site[row, column]]))
             again.append(block[unfinished])
         pending, width = np.concatenate(again), 4 * width
     return Links.join(found)
@@ -130,9 +124,7 @@ class _Space:
         if self.wasted > len(self.alive):
             self._rebuild()
         if query not in self.ahead:
-            self.ahead = self._search(
-                np.arange(query, min(query + self.AHEAD, len(self.queries))), self.WIDTH
-            )
+            self.ahead = self._search(np.arange(query, min(query + self.AHEAD, len(self.queries))), self.WIDTH)
         width = self.WIDTH
         while True:
             for site, distance in self.ahead[query]:

@@ -39,15 +39,13 @@ class Support:
             if len(near):
                 nearby[k] = effective_size(rows.weight[near])
                 ends = np.quantile(expected[near], [0.002, 0.998])
-                comparable[k] = (
-                    population.searchsorted(ends[1], "right") - population.searchsorted(ends[0])
-                ) / len(score)
+                comparable[k] = (population.searchsorted(ends[1], "right") - population.searchsorted(ends[0])) / len(
+                    score
+                )
         return cls(doses, nearby, comparable, atom)
 
     def __call__(self, doses: np.ndarray) -> np.ndarray:
-        nearby, comparable = (
-            np.interp(doses, self.doses, values, 0, 0) for values in (self.nearby, self.comparable)
-        )
+        nearby, comparable = (np.interp(doses, self.doses, values, 0, 0) for values in (self.nearby, self.comparable))
         supported = (nearby >= FEWEST_NEARBY) & (comparable >= LEAST_COMPARABLE)
         if self.atom is not None:  # nobody had a dose between the atom and the next lowest
             supported &= (doses == self.atom) | (doses >= self.doses[1])
@@ -58,11 +56,7 @@ class Support:
         spread = self.doses[self.doses != self.atom]
         dense = spread[self.nearby[self.doses != self.atom] >= FEWEST_NEARBY]
         low, high = (dense if len(dense) > 1 else spread)[[0, -1]]
-        return (
-            np.linspace(low, high, 101)
-            if self.atom is None
-            else np.r_[self.atom, np.linspace(low, high, 100)]
-        )
+        return np.linspace(low, high, 101) if self.atom is None else np.r_[self.atom, np.linspace(low, high, 100)]
 
     def table(self) -> pd.DataFrame:
         columns = {"dose": self.doses, "rows_nearby": self.nearby, "comparable": self.comparable}

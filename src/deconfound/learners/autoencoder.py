@@ -15,7 +15,7 @@ from deconfound.errors import DeconfoundError, require_choice
 from deconfound.learners.scaling import Scaler, row_blocks
 from deconfound.nets import layers, loop, plain
 
-CHUNK, BATCH, LARGEST_CODE = 100, 128, 12
+CHUNK, BATCH, LARGEST_CODE, UNSTRUCTURED_CODE = 100, 128, 12, 32
 Nets = dict[str, layers.Net]
 
 
@@ -29,8 +29,7 @@ class Encoder:
     def __call__(self, x: np.ndarray) -> np.ndarray:
         blocks = (self.scaler(x[block]).astype(float) for block in row_blocks(x, 500_000))
         return (
-            np.concatenate([layers.forward_with_shortcut(self.net, b, self.activation) for b in blocks])
-            @ self.metric
+            np.concatenate([layers.forward_with_shortcut(self.net, b, self.activation) for b in blocks]) @ self.metric
         )
 
 
@@ -83,18 +82,13 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         nets = self._train(x[rest], largest, rng, nested=True)
         masks = np.tri(largest, dtype=np.float32)
         errors = np.array(
-            [
-                np.mean((plain.reconstruct(plain.Config("silu"), nets, x[held], m) - x[held]) ** 2)
-                for m in masks
-            ]
+            [np.mean((plain.reconstruct(plain.Config("silu"), nets, x[held], m) - x[held]) ** 2) for m in masks]
         )
         # Even a dimension that only copies noise removes its share of the error, so take that share out.
         per_dimension = (errors + 0.01) / np.maximum(x.shape[1] - np.arange(1, largest + 1), 0.5)
-        return (
-            1 + int(np.argmax(per_dimension <= 1.05 * per_dimension.min()))
-            if errors[-1] < 0.6 * errors[0] or largest < x.shape[1]
-            else largest
-        )
+        if per_dimension.min() * x.shape[1] > 0.8 * np.mean(x[held] ** 2):  # little structure: keep what can be kept
+            return min(x.shape[1], UNSTRUCTURED_CODE)
+        return 1 + int(np.argmax(per_dimension <= 1.1 * per_dimension.min()))
 
     def _train(self, x: np.ndarray, size: int, rng: np.random.Generator, *, nested: bool = False) -> Nets:
         paper, columns = self.recipe == "paper", x.shape[1]
@@ -133,10 +127,7 @@ def _metric(decoder: layers.Net, code: np.ndarray) -> np.ndarray:
     """The root of the decoder's average squared Jacobian. A code's own axes have arbitrary scales."""
     here, step = layers.forward(decoder, code, "silu"), 1e-3
     slopes = np.stack(
-        [
-            (layers.forward(decoder, code + step * axis, "silu") - here).ravel() / step
-            for axis in np.eye(code.shape[1])
-        ]
+        [(layers.forward(decoder, code + step * axis, "silu") - here).ravel() / step for axis in np.eye(code.shape[1])]
     )
     size, axes = np.linalg.eigh(slopes @ slopes.T / len(code))
     return axes * np.sqrt(size.clip(0))

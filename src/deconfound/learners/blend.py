@@ -1,7 +1,7 @@
 """Turn the members' held-out predictions into one: stacking weights, calibration and shrinkage."""
 
 import numpy as np
-from scipy.optimize import minimize, nnls
+from scipy.optimize import LinearConstraint, minimize, nnls
 from scipy.special import log_softmax, softmax
 
 
@@ -21,13 +21,18 @@ def by_squared_error(predictions: np.ndarray, target: np.ndarray, weight: np.nda
 
 
 def by_likelihood(chances: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """The mixture of members under which what happened is most likely, by EM."""
+    """The mixture of members under which what happened is most likely."""
     stride = 1 + len(weight) // 200_000
     chances, weight = chances[:, ::stride].astype(float) + 1e-9, weight[::stride]
-    shares = np.full(len(chances), 1 / len(chances))
-    for _ in range(200):
-        shares *= chances @ (weight / (shares @ chances)) / weight.sum()
-    return _tidy(shares)
+    weight, count = weight / weight.sum(), len(chances)
+
+    def loss(shares: np.ndarray) -> tuple[float, np.ndarray]:
+        mixed = shares.clip(1e-12) @ chances
+        return -weight @ np.log(mixed), -chances @ (weight / mixed)
+
+    whole = LinearConstraint(np.ones(count), 1, 1)
+    options = {"jac": True, "method": "SLSQP", "bounds": [(0, 1)] * count, "constraints": whole, "tol": 1e-10}
+    return _tidy(minimize(loss, np.full(count, 1 / count), **options).x)
 
 
 def _tidy(shares: np.ndarray) -> np.ndarray:
@@ -57,9 +62,7 @@ def calibration(chances: np.ndarray, arm: np.ndarray, weight: np.ndarray) -> np.
         fitted = log_softmax(coef[0] * logs + coef[1:], axis=1)
         surprise = weight[:, None] * (np.exp(fitted) - actual)
         value = -weight @ (fitted * actual).sum(1) + 2 * (coef[0] - 1) ** 2
-        return value / len(arm), np.r_[(surprise * logs).sum() + 4 * (coef[0] - 1), surprise.sum(0)] / len(
-            arm
-        )
+        return value / len(arm), np.r_[(surprise * logs).sum() + 4 * (coef[0] - 1), surprise.sum(0)] / len(arm)
 
     start, bounds = np.r_[1.0, np.zeros(logs.shape[1])], [(0, 3), *[(None, None)] * logs.shape[1]]
     return minimize(loss, start, jac=True, bounds=bounds, tol=1e-12).x

@@ -46,16 +46,10 @@ class CrossFit:
         return [k for k, member in enumerate(self.members) if role in member.roles]
 
 
-def assign_folds(
-    rows: Rows, coding: Arms | Dose, binary: bool, count: int, rng: np.random.Generator
-) -> np.ndarray:
+def assign_folds(rows: Rows, coding: Arms | Dose, binary: bool, count: int, rng: np.random.Generator) -> np.ndarray:
     """Deal whole clusters to folds, evenly within each arm and each level of a binary outcome."""
     unit = np.arange(len(rows.t)) if rows.cluster is None else rows.cluster
-    arm = (
-        rows.t
-        if isinstance(coding, Arms)
-        else np.digitize(coding.target(rows.t)[:, 0], [-1.3, -0.5, 0, 0.5, 1.3])
-    )
+    arm = rows.t if isinstance(coding, Arms) else np.digitize(coding.target(rows.t)[:, 0], [-1.3, -0.5, 0, 0.5, 1.3])
     kind = np.where(rows.observed, rows.y if binary else 0, 2)
     stratum = 3 * arm.astype(int) + pd.factorize(kind)[0]
     rarity = np.bincount(arm.astype(int))[arm.astype(int)]
@@ -72,13 +66,9 @@ def training_rows(
     rows: Rows, coding: Arms | Dose, allowed: np.ndarray, columns: int, rng: np.random.Generator
 ) -> np.ndarray:
     """The allowed rows in random order, or as many as a fold may hold."""
-    index = rng.permutation(np.flatnonzero(allowed))[
-        : min(TRAINING_ROWS, max(2000, TRAINING_CELLS // columns))
-    ]
+    index = rng.permutation(np.flatnonzero(allowed))[: min(TRAINING_ROWS, max(2000, TRAINING_CELLS // columns))]
     if isinstance(coding, Arms) and len(np.unique(rows.t[index][rows.observed[index]])) < coding.count:
-        raise DeconfoundError(
-            "An arm is so rare, or in so few clusters, that one training fold has none of it."
-        )
+        raise DeconfoundError("An arm is so rare, or in so few clusters, that one training fold has none of it.")
     return index
 
 
@@ -116,9 +106,7 @@ def fit_members(
     # A network goes first, so that it compiles while the other learners keep the cores busy.
     jobs.sort(key=lambda job: (job[1] > 0 or job[0][0] > 0, members[job[1]].batched))
     fitted = {}
-    for (group, m, _), models in zip(
-        jobs, tasks.run("Training", [job[2] for job in jobs], n_jobs), strict=True
-    ):
+    for (group, m, _), models in zip(jobs, tasks.run("Training", [job[2] for job in jobs], n_jobs), strict=True):
         fitted |= {(k, m): model for k, model in zip(group, models, strict=True)}
     return [[fitted[k, m] for m in range(len(members))] for k in range(len(indices))]
 
@@ -147,9 +135,7 @@ def over_rows(
             mask = np.ones(part.rows.stop - part.first, bool) if wanted is None else wanted[part.rows]
             if mask.any():
                 places.append((j, part.first, mask))
-                calls.append(
-                    partial(_apply, function, part, mask, [extra[part.rows][mask] for extra in extras])
-                )
+                calls.append(partial(_apply, function, part, mask, [extra[part.rows][mask] for extra in extras]))
     for (j, first, mask), values in zip(places, tasks.run(stage, calls, n_jobs), strict=True):
         yield j, first + np.flatnonzero(mask), values
 
@@ -158,9 +144,7 @@ def each_arm(rows: int, arms: int) -> np.ndarray:
     return np.broadcast_to(np.arange(arms), (rows, arms))
 
 
-def _predict(
-    models: list[Fitted], roles: list[tuple[str, ...]], arms: int, x: np.ndarray, t: np.ndarray
-) -> np.ndarray:
+def _predict(models: list[Fitted], roles: list[tuple[str, ...]], arms: int, x: np.ndarray, t: np.ndarray) -> np.ndarray:
     out = np.zeros((len(x), 2, len(models), max(arms, 1)))
     for m, model in enumerate(models):
         if "outcome" in roles[m]:

@@ -70,9 +70,7 @@ class CausalEGM(BaseEstimator):
             raise DeconfoundError(
                 "CausalEGM needs a covariate, at least 10 rows, and a treatment that is not constant."
             )
-        kind = self.treatment_type or (
-            "discrete" if len(levels) == 2 or t.dtype.kind not in "fiu" else "continuous"
-        )
+        kind = self.treatment_type or ("discrete" if len(levels) == 2 or t.dtype.kind not in "fiu" else "continuous")
         if kind == "discrete" and len(levels) > MOST_ARMS:
             raise DeconfoundError(f"The treatment has {len(levels):,} levels; the limit is {MOST_ARMS} arms.")
         coded = levels.searchsorted(t) if kind == "discrete" else _vector(t, "treatment", len(x))
@@ -83,6 +81,8 @@ class CausalEGM(BaseEstimator):
         self.levels_ = levels if kind == "discrete" else None
         self.n_features_in_ = x.shape[1]
         self._columns = list(X.columns) if isinstance(X, pd.DataFrame) else None
+        some = x[:: 1 + x.size // 4_000_000]
+        self._codes, self._range = self.model_.encode(some), (some.min(0), some.max(0))
         self.history_ = pd.DataFrame(self.model_.history)
         return self
 
@@ -108,9 +108,7 @@ class CausalEGM(BaseEstimator):
     def dose_response(self, doses: ArrayLike, X: ArrayLike) -> np.ndarray:
         """The mean prediction over the rows of `X` at each dose."""
         x, doses = self._new(X), np.atleast_1d(doses)
-        return self.model_.outcomes(
-            x, np.broadcast_to(self._coded(doses, len(doses)), (len(x), len(doses)))
-        ).mean(0)
+        return self.model_.outcomes(x, np.broadcast_to(self._coded(doses, len(doses)), (len(x), len(doses)))).mean(0)
 
     def predict_treatment(self, X: ArrayLike) -> np.ndarray:
         """The chance of the second of two arms, of each of several arms, or the typical dose."""
@@ -121,12 +119,14 @@ class CausalEGM(BaseEstimator):
         return out[:, 1] if coding.count == 2 else out
 
     def sample(self, n: int) -> np.ndarray:
-        """Synthetic covariates, decoded from a standard normal latent code."""
+        """Synthetic covariates, decoded from a normal law with the mean and covariance of the rows' codes."""
         check_is_fitted(self)
         if not self.model_.config.round_trip:
             raise DeconfoundError("This model has no decoder to sample from, because round_trip is 0.")
         rng = np.random.default_rng(self.random_state)
-        return self.model_.decode(rng.standard_normal((n, sum(self.model_.config.latent)), np.float32))
+        centred = self._codes - self._codes.mean(0)
+        root = np.linalg.qr(centred, "r") / np.sqrt(len(centred))
+        return self.model_.decode(self._codes.mean(0) + rng.standard_normal((n, len(root))) @ root).clip(*self._range)
 
     def _new(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
@@ -163,9 +163,7 @@ def _matrix(X: ArrayLike) -> np.ndarray:
 def _vector(values: ArrayLike, name: str, rows: int, *, numeric: bool = True) -> np.ndarray:
     array = np.asarray(values)
     if array.shape not in ((rows,), (rows, 1)):
-        raise DeconfoundError(
-            f"{name} must have one value for each of the {rows:,} rows. Its shape is {array.shape}."
-        )
+        raise DeconfoundError(f"{name} must have one value for each of the {rows:,} rows. Its shape is {array.shape}.")
     array = _matrix(array.reshape(-1, 1))[:, 0].astype(float) if numeric else array.ravel()
     if pd.isna(array).any() or (array.dtype.kind == "f" and np.isinf(array).any()):
         raise DeconfoundError(f"{name} holds NaN or inf.")
@@ -187,14 +185,8 @@ class _Trainer:
         given = {f.name: getattr(model, f.name) for f in fields(Recipe) if f.name in model.get_params()}
         given = {name: value for name, value in given.items() if value is not None}
         sizes = given.get("latent_sizes", (1, 1, 1, 1))
-        if (
-            np.shape(sizes) != (4,)
-            or not all(isinstance(k, Integral) and k >= 0 for k in sizes)
-            or sizes[0] < 1
-        ):
-            raise DeconfoundError(
-                "latent_sizes must be four whole numbers, for z0 to z3, the first at least 1."
-            )
+        if np.shape(sizes) != (4,) or not all(isinstance(k, Integral) and k >= 0 for k in sizes) or sizes[0] < 1:
+            raise DeconfoundError("latent_sizes must be four whole numbers, for z0 to z3, the first at least 1.")
         for name, value in given.items():
             if name in ("steps", "batch_size") and not (isinstance(value, Integral) and value >= 1):
                 raise DeconfoundError(f"{name} must be a whole number, 1 or more. It is {value!r}.")

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit, logit, softmax
 
 from deconfound import tasks
-from deconfound.learners.sample import Arms, Dose, Sample, robust_scale
+from deconfound.learners.sample import Arms, Dose, Sample
 from deconfound.learners.scaling import Scaler, row_blocks
 from deconfound.nets import egm, layers, loop
 
@@ -84,7 +84,6 @@ class EGMModel:
     nets: egm.Nets
     scaler: Scaler
     coding: Arms | Dose
-    paper: bool
     y_centre: float
     y_scale: float
     y_slope: float  # a straight line in the dose, taken out before F is fitted
@@ -106,20 +105,14 @@ class EGMModel:
 
     def treatment(self, x: np.ndarray) -> np.ndarray:
         out = egm.treatment(self.config, self.nets, self.encode(x)).astype(float)
-        if isinstance(self.coding, Arms):
-            return softmax(out, axis=1)
-        return self.coding.target(self.coding.centre + self.coding.scale * out[:, 0]) if self.paper else out
+        return softmax(out, axis=1) if isinstance(self.coding, Arms) else out
 
     def inputs(self, t: np.ndarray) -> np.ndarray:
         features = self.coding.features(t)
-        if isinstance(self.coding, Arms):
-            return features if self.paper else 2 * features - 1
-        return features[:, 1:2] if self.paper else np.delete(features, 1, axis=1)
+        return 2 * features - 1 if isinstance(self.coding, Arms) else np.delete(features, 1, axis=1)
 
     def offset(self, t: np.ndarray) -> np.ndarray:
-        return self.y_centre + self.y_slope * (
-            self.coding.linear(t) if isinstance(self.coding, Dose) else 0 * t
-        )
+        return self.y_centre + self.y_slope * (self.coding.linear(t) if isinstance(self.coding, Dose) else 0 * t)
 
 
 def _untrained(recipe: Recipe, sample: Sample, rng: np.random.Generator) -> tuple[EGMModel, egm.Nets]:
@@ -127,8 +120,6 @@ def _untrained(recipe: Recipe, sample: Sample, rng: np.random.Generator) -> tupl
     y, slope = sample.y[seen], 0.0
     if sample.binary:
         centre, scale = logit((y.sum() + 0.5) / (len(y) + 1)), 1.0
-    elif recipe.paper:
-        centre, scale = np.median(y), robust_scale(y)
     else:
         if isinstance(coding, Dose):
             dose = coding.linear(sample.t[seen])
@@ -147,7 +138,7 @@ def _untrained(recipe: Recipe, sample: Sample, rng: np.random.Generator) -> tupl
         betas=(0.5, 0.9) if recipe.paper else (0.9, 0.99),
     )
     scaler = Scaler.of(sample.x, soften=not recipe.paper)
-    model = EGMModel(config, {}, scaler, coding, recipe.paper, float(centre), float(scale), float(slope), {})
+    model = EGMModel(config, {}, scaler, coding, float(centre), float(scale), float(slope), {})
 
     columns, inputs = sample.x.shape[1], model.inputs(sample.t[:1]).shape[1]
     (z0, z1, z2, _), latent = recipe.latent_sizes, sum(recipe.latent_sizes)
@@ -161,9 +152,7 @@ def _untrained(recipe: Recipe, sample: Sample, rng: np.random.Generator) -> tupl
         nets["E"][0]["w"] *= 0.3  # most inputs are expected to be noise
     critics = {}
     if recipe.round_trip:
-        nets["G"] = layers.init(
-            rng, [latent, *(recipe.encoder if recipe.paper else recipe.heads[:1]), columns]
-        )
+        nets["G"] = layers.init(rng, [latent, *(recipe.encoder if recipe.paper else recipe.heads[:1]), columns])
         for name, size in {"z": latent, **({"v": columns} if recipe.covariate_gan else {})}.items():
             critics[name] = layers.init(rng, [size, *recipe.critics, 1], normalised=recipe.paper)
     return replace(model, nets=nets), critics
@@ -175,17 +164,15 @@ def _chunk_steps(recipe: Recipe, columns: int) -> int:
     return max(size for size in fitting if size == 1 or size * cells <= CHUNK_CELLS)
 
 
-def _feed(recipe: Recipe, sample: Sample, model: EGMModel, rng: np.random.Generator) -> Iterator[loop.Batch]:
-    rows, columns = sample.x.shape
+def _feed(
+    recipe: Recipe, sample: Sample, rows: np.ndarray, model: EGMModel, rng: np.random.Generator
+) -> Iterator[loop.Batch]:
+    columns = sample.x.shape[1]
     seen, weight, coding = ~np.isnan(sample.y), sample.weight / sample.weight.mean(), sample.coding
     by_row = {
         "t": model.inputs(sample.t),
-        "target": model.inputs(sample.t)
-        if recipe.paper and isinstance(coding, Dose)
-        else coding.target(sample.t),
-        "y": np.where(
-            seen, sample.y if sample.binary else (sample.y - model.offset(sample.t)) / model.y_scale, 0
-        ),
+        "target": coding.target(sample.t),
+        "y": np.where(seen, sample.y if sample.binary else (sample.y - model.offset(sample.t)) / model.y_scale, 0),
         "weight": weight,
         "y_weight": weight * seen / np.mean(weight * seen),
     }
@@ -202,31 +189,35 @@ def _feed(recipe: Recipe, sample: Sample, model: EGMModel, rng: np.random.Genera
     critic_shape = (chunk, recipe.critic_steps, recipe.round_trip_rows)
     for first in range(0, recipe.steps, chunk):
         tasks.checkpoint()
-        index = rng.integers(rows, size=(chunk, recipe.batch_size))
+        index = rng.choice(rows, (chunk, recipe.batch_size))
         batch = {name: values[index] for name, values in by_row.items()} | {"v": scaled(index)}
         batch |= {name: values[first : first + chunk] for name, values in by_step.items()}
         if recipe.round_trip:
             batch["noise"] = rng.standard_normal((chunk, recipe.round_trip_rows, latent), np.float32)
-            batch["critic_v"] = scaled(rng.integers(rows, size=critic_shape))
+            batch["critic_v"] = scaled(rng.choice(rows, critic_shape))
             batch["critic_noise"] = rng.standard_normal((*critic_shape, latent), np.float32)
             batch["mix"] = rng.random((*critic_shape, 1), np.float32)
         yield batch
 
 
 def _outcome_error(model: EGMModel, sample: Sample) -> float:
-    return float(np.nanmean((model.outcomes(sample.x, sample.t[:, None])[:, 0] - sample.y) ** 2))
+    return float(np.mean((model.outcomes(sample.x, sample.t[:, None])[:, 0] - sample.y) ** 2))
 
 
 def fit(recipe: Recipe, samples: Sequence[Sample]) -> list[EGMModel]:
     """One model for each sample. Several samples, of equal width, train as one batched program."""
     recipe = replace(recipe, round_trip_rows=min(recipe.round_trip_rows, recipe.batch_size))
-    models, states, feeds = [], [], []
+    models, states, feeds, held_out = [], [], [], []
     for sample in samples:
         rng = np.random.default_rng(sample.seed)
         model, critics = _untrained(recipe, sample, rng)
         models.append(model)
         states.append(egm.State(loop.start(model.nets), loop.start(critics)))
-        feeds.append(_feed(recipe, sample, model, rng))
+        # Training error would pick the checkpoint that overfits most, so some rows are kept back.
+        seen = rng.permutation(np.flatnonzero(~np.isnan(sample.y)))
+        held = seen[: min(1 + len(seen) // 10, 5000) * recipe.paper]
+        held_out.append(sample.rows(held))
+        feeds.append(_feed(recipe, sample, np.delete(np.arange(len(sample.y)), held), model, rng))
     chunk = _chunk_steps(recipe, samples[0].x.shape[1])
     logs: list[list[dict[str, float]]] = [[] for _ in samples]
     lowest = [np.inf] * len(samples)
@@ -238,7 +229,7 @@ def fit(recipe: Recipe, samples: Sequence[Sample]) -> list[EGMModel]:
             # The paper keeps its best checkpoint; the tuned schedule anneals, so its last is its best.
             if done == recipe.steps or (recipe.paper and done % 500 == 0):
                 candidate = replace(models[i], nets=state.model.params)
-                error = _outcome_error(candidate, samples[i]) if recipe.paper else 0.0
+                error = _outcome_error(candidate, held_out[i]) if recipe.paper else 0.0
                 if error <= lowest[i]:
                     models[i], lowest[i] = candidate, error
     return [

@@ -70,9 +70,7 @@ class Features:
     def __call__(self, x: np.ndarray) -> np.ndarray:
         if self.coded:
             codes = x[:, self.coded].T.astype(int)
-            encoded = [
-                table[np.minimum(c, len(table) - 1)] for c, table in zip(codes, self.tables, strict=True)
-            ]
+            encoded = [table[np.minimum(c, len(table) - 1)] for c, table in zip(codes, self.tables, strict=True)]
             x = np.hstack([np.delete(x, self.coded, axis=1), *encoded])
         return x if self.kept is None else x.take(self.kept, 1)
 

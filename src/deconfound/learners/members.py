@@ -111,19 +111,13 @@ class Foreign:
     def fit(self, task: Task) -> "Foreign":
         estimator = seeded(self.estimator, task.seed)
         weighted = np.ptp(task.weight) > 0 and has_fit_parameter(estimator, "sample_weight")
-        estimator.fit(
-            np.hstack([task.x, task.t]), task.y, **({"sample_weight": task.weight} if weighted else {})
-        )
+        estimator.fit(np.hstack([task.x, task.t]), task.y, **({"sample_weight": task.weight} if weighted else {}))
         return replace(self, estimator=estimator, binary=task.binary)
 
     def predict(self, x: np.ndarray, treatments: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
         for t in treatments:
             features, model = np.hstack([x, t]), self.estimator
-            values = (
-                model.predict_proba(features)[:, -1]
-                if is_classifier(model)
-                else np.ravel(model.predict(features))
-            )
+            values = model.predict_proba(features)[:, -1] if is_classifier(model) else np.ravel(model.predict(features))
             yield logit(values.astype(float).clip(1e-6, 1 - 1e-6)) if self.binary else values
 
 

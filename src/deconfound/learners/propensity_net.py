@@ -48,9 +48,7 @@ class PropensityNet(ClassifierMixin, BaseEstimator):
     that each left out. The paper's is one network of four layers of 10, with dropout and Adadelta.
     """
 
-    def __init__(
-        self, *, recipe: str = "tuned", steps: int | None = None, random_state: int | None = 0
-    ) -> None:
+    def __init__(self, *, recipe: str = "tuned", steps: int | None = None, random_state: int | None = 0) -> None:
         self.recipe = recipe
         self.steps = steps
         self.random_state = random_state
@@ -83,9 +81,7 @@ class PropensityNet(ClassifierMixin, BaseEstimator):
                 for fold in np.unique(folds):
                     tasks.report("Training PropensityNet", len(nets) / (FOLDS * len(PENALTIES)))
                     nets.append(self._train(scaled[folds != fold], arm[folds != fold], penalty, rng))
-                    chances[folds == fold] = softmax(
-                        layers.forward(nets[-1], scaled[folds == fold], "silu"), axis=1
-                    )
+                    chances[folds == fold] = softmax(layers.forward(nets[-1], scaled[folds == fold], "silu"), axis=1)
             ones = np.ones(len(x))
             shares = blend.by_likelihood(held_out[:, np.arange(len(x)), arm], ones)
             weights = np.repeat(shares, len(nets) // len(shares))
@@ -99,10 +95,7 @@ class PropensityNet(ClassifierMixin, BaseEstimator):
         steps = loop.whole_chunks(self.steps, 3000 if paper else min(300 + 15 * np.sqrt(len(x)), 5000), CHUNK)
         rates = np.ones(steps, np.float32) if paper else 1e-2 * loop.warm_cosine(steps)
         shrink = (
-            penalty
-            * 1.5
-            * (len(x) / 2000) ** -0.15
-            * np.minimum(np.arange(steps, dtype=np.float32) / (0.2 * steps), 1)
+            penalty * 1.5 * (len(x) / 2000) ** -0.15 * np.minimum(np.arange(steps, dtype=np.float32) / (0.2 * steps), 1)
         )
 
         def feed() -> Iterator[loop.Batch]:
@@ -122,9 +115,7 @@ class PropensityNet(ClassifierMixin, BaseEstimator):
                     }
 
         net = layers.init(rng, [x.shape[1], *((10,) * 4 if paper else (32, 32)), len(targets)])
-        return loop.train_one(
-            plain.classifier_step, plain.Config("relu" if paper else "silu", paper), net, feed()
-        )
+        return loop.train_one(plain.classifier_step, plain.Config("relu" if paper else "silu", paper), net, feed())
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)

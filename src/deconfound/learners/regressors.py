@@ -66,12 +66,7 @@ class Linear:
         slopes = x @ self.coef[split:].reshape(-1, x.shape[1]).T.astype(np.float32)
         for t in treatments:
             varying = (slopes[:, 1:] * (t[:, : len(self.centre)] - self.centre)).sum(1)
-            yield (
-                self.coef[0]
-                + self._own(t, self.dose, self.bounds) @ self.coef[1:split]
-                + slopes[:, 0]
-                + varying
-            )
+            yield (self.coef[0] + self._own(t, self.dose, self.bounds) @ self.coef[1:split] + slopes[:, 0] + varying)
 
 
 @dataclass(frozen=True)
@@ -103,9 +98,7 @@ class Splines:
             part: Any = 1.0
             for j, shape, at in term:
                 if j in held:
-                    part = part * terms.factor(
-                        held[j] if shape == terms.POWER and at > 1 else x[:, j], shape, at
-                    )
+                    part = part * terms.factor(held[j] if shape == terms.POWER and at > 1 else x[:, j], shape, at)
             yield part
 
     def _treatment_part(self, term: terms.Term, t: np.ndarray) -> Any:

@@ -25,6 +25,19 @@ def _linear(x: np.ndarray, coef: np.ndarray) -> np.ndarray:
     return np.concatenate([x[block] @ coef for block in row_blocks(x)])
 
 
+def _step_size(
+    eta: np.ndarray, change: np.ndarray, y: np.ndarray, weight: np.ndarray, coef: np.ndarray, step: np.ndarray, ridge: np.ndarray
+) -> float:
+    """Halve Newton's step until it helps. With a rare class, the full one overshoots and never returns."""
+
+    def loss(size: float) -> float:
+        moved = eta + size * change
+        return weight @ (np.logaddexp(0, moved) - y * moved) + 0.5 * ridge @ (coef + size * step) ** 2
+
+    before = loss(0) + 1e-9
+    return next((size for size in 0.5 ** np.arange(12) if loss(size) <= before), 0.0)
+
+
 def fit(
     free: np.ndarray,
     groups: Sequence[np.ndarray],
@@ -47,17 +60,22 @@ def fit(
     penalty[0] = 0.05 if binary else 1e-4
     if binary:
         coef[0] = logit((weight @ y + 0.5) / (rows + 1))
+        eta = np.full(len(y), coef[0])
     else:
         gram, moment = _moments(x, weight, y)
-    for _ in range(10):
+    for _ in range(25 if binary else 10):
         if binary:
-            eta = _linear(x, coef)
             chance = expit(eta)
-            variance = np.maximum(chance * (1 - chance), 1e-3)
+            variance = np.maximum(chance * (1 - chance), 1e-5)
             gram, moment = _moments(x, weight * variance, eta + (y - chance) / variance)
         ridge = noise * penalty[member] + 1e-11 * np.diag(gram)
         root = lapack.dtrtri(np.linalg.cholesky(gram + np.diag(ridge)), lower=True)[0]  # of the inverse
         previous, coef = coef, (root @ moment) @ root
+        if binary:
+            size = _step_size(eta, change := _linear(x, coef) - eta, y, weight, previous, coef - previous, ridge)
+            coef, eta = previous + size * (coef - previous), eta + size * change
+            if size < 1:  # far from the optimum, the coefficients say nothing about the penalties
+                continue
         used = np.bincount(member, 1 - ridge * np.einsum("ij,ij->j", root, root), len(sizes)).clip(0)
         penalty[1:] = ((used + 1e-3) / (np.bincount(member, coef**2, len(sizes)) + 1e-12))[1:].clip(1e-2, 1e9)
         if not binary:
@@ -68,5 +86,6 @@ def fit(
     if eased and 3 * sizes[1] < rows:
         first = member == 1
         ridge[first] *= ridge[first] / (ridge[first] + np.diag(gram)[first])
-        coef = np.linalg.solve(gram + np.diag(ridge), moment)
+        step = np.linalg.solve(gram + np.diag(ridge), moment) - coef
+        coef = coef + step * (_step_size(eta, _linear(x, step), y, weight, coef, step, ridge) if binary else 1)
     return coef

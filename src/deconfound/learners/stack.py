@@ -68,12 +68,7 @@ def splitting(stack: Stack, rows: int) -> tuple[int, int]:
     """Folds and repeats. Small samples repeat the split; in large ones half the rows train well enough."""
     folds = (5 if rows <= 100_000 else 2) if stack.folds is None else stack.folds
     repeats = (2 if rows <= 1000 else 1) if stack.repeats is None else stack.repeats
-    if not (
-        isinstance(folds, Integral)
-        and isinstance(repeats, Integral)
-        and 2 <= folds <= 50
-        and 1 <= repeats <= 50
-    ):
+    if not (isinstance(folds, Integral) and isinstance(repeats, Integral) and 2 <= folds <= 50 and 1 <= repeats <= 50):
         raise DeconfoundError("folds must be a whole number from 2 to 50, and repeats one from 1 to 50.")
     return folds, repeats
 
@@ -94,9 +89,7 @@ class Ensemble:
 
     def outcomes(self, x: np.ndarray, treatments: np.ndarray) -> np.ndarray:
         pairs = zip(self.models, self.outcome_weights, strict=True)
-        return np.asarray(
-            sum(weight * model.outcomes(x, treatments) for model, weight in pairs if weight.any())
-        )
+        return np.asarray(sum(weight * model.outcomes(x, treatments) for model, weight in pairs if weight.any()))
 
     def treatment(self, x: np.ndarray) -> np.ndarray:
         pairs = zip(self.models, self.treatment_weights, strict=True)

@@ -95,9 +95,9 @@ class _Search:
             size = np.einsum("ij,ij->i", values, values)
             left = size - ((values @ basis) ** 2).sum(1)
             gain = (values @ residual.astype(np.float32)) ** 2 / np.maximum(left, 1e-4 * size + 1e-9)
-            values *= values
+            values *= values / np.float32(size + 1e-30)[:, None]
             # A term that lives on a handful of rows would swing wildly on new ones.
-            gains.append(gain * (size**2 > 4 * np.einsum("ij,ij->i", values, values)))
+            gains.append(gain * (np.einsum("ij,ij->i", values, values) < 0.25))
         surplus = np.concatenate(gains) / np.mean(residual**2) - [self.price(term) for term in terms]
         return [terms[i] for i in np.argsort(-surplus, kind="stable")[:POOL]]
 

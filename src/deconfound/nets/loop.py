@@ -6,8 +6,10 @@ number of rows nor the length of training, all folds share it, and the data may 
 
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from numbers import Integral
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -21,6 +23,12 @@ from deconfound.nets.layers import Array
 Tree = Any
 Batch = dict[str, Array]
 Step = Callable[[Any, Tree, Batch], tuple[Tree, dict[str, Array]]]
+# Small networks compile three times as fast this way and run no slower. Folds, not products, share the cores.
+CPU_OPTIONS = {
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_backend_optimization_level": 1,
+    "xla_cpu_multi_thread_eigen": False,
+}
 _first_call = threading.Lock()
 
 
@@ -54,9 +62,7 @@ def adadelta(state: Trained, grads: Tree, rate: Array) -> Trained:
     grad = ravel_pytree(grads)[0]
     second = 0.95 * state.second + 0.05 * grad**2
     change = grad * jnp.sqrt((state.first + 1e-6) / (second + 1e-6))
-    return Trained(
-        unflatten(flat - rate * change), 0.95 * state.first + 0.05 * change**2, second, state.count
-    )
+    return Trained(unflatten(flat - rate * change), 0.95 * state.first + 0.05 * change**2, second, state.count)
 
 
 def shrink_rows(weights: Array, amount: Array) -> Array:
@@ -76,13 +82,24 @@ def on_accelerator() -> bool:
 
 
 @cache
+def _quick_options() -> dict[str, Any]:
+    """Those of the options that this version of XLA knows."""
+    options = {}
+    for name, value in CPU_OPTIONS.items():
+        with suppress(jax.errors.JaxRuntimeError):
+            jax.jit(lambda x: x).lower(0.0).compile({name: value})
+            options[name] = value
+    return {} if on_accelerator() else options
+
+
+@cache
 def _compiled(step: Step, config: Hashable, batched: bool) -> Callable[[Tree, Batch], Any]:
     def chunk(state: Tree, batches: Batch) -> Any:
         # GPUs would otherwise multiply at a lower precision than prediction uses.
         with jax.default_matmul_precision("float32"):
             return jax.lax.scan(lambda state, batch: step(config, state, batch), state, batches)
 
-    return jax.jit(jax.vmap(chunk) if batched else chunk)
+    return jax.jit(jax.vmap(chunk) if batched else chunk, compiler_options=_quick_options())
 
 
 def train(
@@ -90,24 +107,30 @@ def train(
 ) -> Iterator[list[tuple[Tree, dict[str, float]]]]:
     """Train the models in lockstep. After each chunk, yield each one's state and mean losses."""
     batched = len(states) > 1
-    run = _compiled(step, config, batched)
+    with _first_call:
+        run = _compiled(step, config, batched)
 
     def join(trees: Sequence[Tree]) -> Tree:
         return jax.tree.map(lambda *leaves: np.stack(leaves), *trees) if batched else trees[0]
 
-    state, warm = join(states), False
+    state, warm = jax.device_put(join(states)), False
     for batches in zip(*feeds, strict=True):
         if not warm:
             with _first_call:  # or threads that start together would each compile
                 run.lower(state, join(batches)).compile()  # type: ignore[attr-defined]
             warm = True
-        state, losses = jax.device_get(run(state, join(batches)))
-        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((state, losses))):
-            raise DeconfoundError("Training diverged: a loss is no longer finite. Lower learning_rate.")
-        members = [(state, losses)]
+        state, losses = run(state, join(batches))
+        members = [jax.device_get((state, losses))]
+        _require_finite(members[0][1])
         if batched:
-            members = [jax.tree.map(lambda a, i=i: a[i], members[0]) for i in range(len(states))]
+            members = [jax.tree.map(itemgetter(i), members[0]) for i in range(len(states))]
         yield [(one, {name: float(value.mean()) for name, value in log.items()}) for one, log in members]
+    _require_finite(jax.device_get(state))
+
+
+def _require_finite(tree: Tree) -> None:
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)):
+        raise DeconfoundError("Training diverged: a loss or a weight is no longer finite. Lower learning_rate.")
 
 
 def train_one(step: Step, config: Hashable, params: Tree, feed: Iterator[Batch]) -> Tree:

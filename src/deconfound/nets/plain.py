@@ -20,9 +20,7 @@ def reconstruct(config: Config, nets: dict[str, Net], x: Array, mask: Array) -> 
     return layers.forward(nets["decoder"], code * mask, config.activation)
 
 
-def autoencoder_step(
-    config: Config, state: loop.Trained, batch: loop.Batch
-) -> tuple[loop.Trained, dict[str, Array]]:
+def autoencoder_step(config: Config, state: loop.Trained, batch: loop.Batch) -> tuple[loop.Trained, dict[str, Array]]:
     def loss(nets: dict[str, Net]) -> Array:
         return ((reconstruct(config, nets, batch["x"], batch["mask"]) - batch["x"]) ** 2).mean()
 
@@ -30,9 +28,7 @@ def autoencoder_step(
     return loop.adam(state, grads, batch["rate"], (0.9, 0.99), batch["decay"]), {"reconstruction": value}
 
 
-def classifier_step(
-    config: Config, state: loop.Trained, batch: loop.Batch
-) -> tuple[loop.Trained, dict[str, Array]]:
+def classifier_step(config: Config, state: loop.Trained, batch: loop.Batch) -> tuple[loop.Trained, dict[str, Array]]:
     def loss(net: Net) -> Array:
         logits = layers.forward(net, batch["x"], config.activation, batch.get("dropout"))
         return -(batch["target"] * jax.nn.log_softmax(logits)).sum(1).mean()

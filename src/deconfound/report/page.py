@@ -51,9 +51,7 @@ class Page:
             ):
                 warnings.filterwarnings("ignore", "Glyph .* missing")  # the reader's own fonts draw the text
                 figure = plots.plot(found, kind, self.diagnostics[kind] if kind == "refute" else None)
-                figure.savefig(
-                    buffer := io.StringIO(), format="svg", metadata={"Date": None, "Creator": None}
-                )
+                figure.savefig(buffer := io.StringIO(), format="svg", metadata={"Date": None, "Creator": None})
             drawn[kind] = buffer.getvalue()
         return drawn
 
@@ -79,8 +77,7 @@ class Page:
                 cells.append(
                     f"{mean:z.1%}"
                     if share
-                    else text.number(mean, digits)
-                    + (f" ({text.number(spread, digits)})" if spread >= 0 else "")
+                    else text.number(mean, digits) + (f" ({text.number(spread, digits)})" if spread >= 0 else "")
                 )
             treatment = self.found.outline.treatment
             table[f"{treatment.name} = {name[6:]}" if treatment.levels else "all rows"] = cells

@@ -37,9 +37,7 @@ def _axes(height: float = 3.4, columns: int = 1) -> tuple[Figure, list[Axes]]:
 
 
 def _legend(figure: Figure, handles: Sequence, labels: Sequence[str]) -> None:
-    figure.legend(
-        handles, labels, loc="outside upper center", ncols=min(len(labels), 4), frameon=False, fontsize=9
-    )
+    figure.legend(handles, labels, loc="outside upper center", ncols=min(len(labels), 4), frameon=False, fontsize=9)
 
 
 def _outcome(found: Findings) -> str:
@@ -95,9 +93,7 @@ def _curve(found: Findings) -> Figure:
     figure, [axes] = _axes(4)
     atom, curve = curve[curve["dose"] == scores.basis.atom], curve[curve["dose"] != scores.basis.atom]
     dose, drawn = curve["dose"], {}
-    drawn["estimate"] = axes.plot(dose, curve["estimate"].where(curve["supported"]), color=BLUE, linewidth=2)[
-        0
-    ]
+    drawn["estimate"] = axes.plot(dose, curve["estimate"].where(curve["supported"]), color=BLUE, linewidth=2)[0]
     dashed = axes.plot(dose, curve["estimate"], "--", color=BLUE, linewidth=1)[0]
     if not curve["supported"].all():
         drawn["unsupported dose"] = dashed
@@ -138,9 +134,7 @@ def _balance(found: Findings) -> Figure:
         if found.outline.treatment.levels
         else f"Correlation with {_label(found.outline.treatment.name)}"
     )
-    axes.set_xlabel(
-        measure + (f" (the {len(table)} largest of {len(size):,})" if len(size) > len(table) else "")
-    )
+    axes.set_xlabel(measure + (f" (the {len(table)} largest of {len(size):,})" if len(size) > len(table) else ""))
     _legend(figure, handles, ["before adjustment", "after"])
     return figure
 
@@ -165,23 +159,17 @@ def _overlap(found: Findings) -> Figure:
         return figure
     figure, [axes] = _axes(3)
     two, handles = len(treatment.levels) == 2, []
-    for arm, colour, style in zip(
-        treatment.order, cycle(COLOURS), cycle(["-", "--", ":", "-."]), strict=False
-    ):
+    for arm, colour, style in zip(treatment.order, cycle(COLOURS), cycle(["-", "--", ":", "-."]), strict=False):
         own = scores.rows.t == arm
         chance, weight = scores.propensity[own, 1 - treatment.chosen if two else arm], scores.rows.weight[own]
         share, edges = np.histogram(chance, 40, (0, 1), weights=weight / weight.sum())
         handles.append(axes.stairs(share, edges, color=colour, linestyle=style, linewidth=1.8))
     which = (
-        f"{_label(treatment.name)} = {_label(treatment.levels[1 - treatment.chosen])}"
-        if two
-        else "the arm received"
+        f"{_label(treatment.name)} = {_label(treatment.levels[1 - treatment.chosen])}" if two else "the arm received"
     )
     axes.set(xlabel=f"Estimated chance of {which}", ylabel="Share of the arm", xlim=(-0.01, 1.01))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    _legend(
-        figure, handles, [_label(f"{treatment.name} = {treatment.levels[arm]}") for arm in treatment.order]
-    )
+    _legend(figure, handles, [_label(f"{treatment.name} = {treatment.levels[arm]}") for arm in treatment.order])
     return figure
 
 
@@ -189,14 +177,10 @@ def _sensitivity(found: Findings) -> Figure:
     found.require_interval("Sensitivity analysis")
     figure, [axes] = _axes(3.2)
     exposures, level, handles = exposures_of(found.fit), found.outline.spec.level, []
-    shares = np.linspace(
-        0, np.clip(1.4 * max(each.robustness(level) for each in exposures.values()), 0.04, 0.9), 40
-    )
+    shares = np.linspace(0, np.clip(1.4 * max(each.robustness(level) for each in exposures.values()), 0.04, 0.9), 40)
     for arm, colour in zip(found.contrasts, cycle(COLOURS), strict=False):
         bounds = pd.DataFrame([exposures[arm].bounds(share, share, level) for share in shares])
-        handles.append(
-            axes.fill_between(shares, bounds["low"], bounds["high"], color=colour, alpha=0.3, linewidth=0)
-        )
+        handles.append(axes.fill_between(shares, bounds["low"], bounds["high"], color=colour, alpha=0.3, linewidth=0))
         lines = axes.plot(shares, bounds[["ci_low", "ci_high"]], "--", color=colour, linewidth=1)
     axes.axhline(0, color=GREY, linewidth=0.8)
     axes.set(
@@ -239,9 +223,7 @@ def _latent_of(found: Findings) -> Latent:
 
 def _losses(found: Findings) -> Figure:
     history = _latent_of(found).history
-    names = [
-        name for name in ("outcome", "treatment", "covariate_reconstruction", "critics") if name in history
-    ]
+    names = [name for name in ("outcome", "treatment", "covariate_reconstruction", "critics") if name in history]
     figure, panels = _axes(2.1, len(names))
     for axes, name in zip(panels, names, strict=True):
         axes.plot(history["step"], history[name], color=BLUE)
@@ -258,9 +240,7 @@ def _latent(found: Findings) -> Figure:
     feeds, codes = latent.feeds.set_index("covariate")[:15], latent.codes
     figure, (left, right) = _axes(3.9, 2)
     left.imshow(feeds, cmap="Blues", vmin=0, vmax=max(feeds.max(axis=None), 0.01), aspect="auto")
-    left.set_xticks(
-        range(feeds.shape[1]), [BLOCK_ROLES[block].replace(": ", "\n") for block in feeds], fontsize=8
-    )
+    left.set_xticks(range(feeds.shape[1]), [BLOCK_ROLES[block].replace(": ", "\n") for block in feeds], fontsize=8)
     left.set_yticks(range(len(feeds)), [_label(name, 24) for name in feeds.index], fontsize=8)
     for (row, column), share in np.ndenumerate(feeds.to_numpy()):
         if share >= 0.05:
@@ -323,6 +303,4 @@ def plot(found: Findings, kind: str | None, table: pd.DataFrame | None = None) -
         return PLOTS[kind](found)
     labels = table["check"] if kind == "refute" else table.attrs["by"] + " = " + table["group"]
     labels = labels + " / " + table["contrast"] if len(found.contrasts) > 1 else labels
-    return _forest(
-        found, table, list(labels), ("expected", list(table["expected"])) if kind == "refute" else None
-    )
+    return _forest(found, table, list(labels), ("expected", list(table["expected"])) if kind == "refute" else None)

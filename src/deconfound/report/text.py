@@ -51,11 +51,7 @@ def shown(table: pd.DataFrame) -> pd.DataFrame:
             return ""
         if name == "p_value":
             return "<0.001" if value < 0.001 else f"{value:.3f}"
-        if (
-            name.startswith(("cf_", "robustness"))
-            or name.endswith(("_share", "_weight"))
-            or name == "comparable"
-        ):
+        if name.startswith(("cf_", "robustness")) or name.endswith(("_share", "_weight")) or name == "comparable":
             return f"{value:.1%}"
         if name in ("before", "after") or name.startswith("score_"):
             return f"{value:z.3f}"
@@ -79,9 +75,7 @@ def shown(table: pd.DataFrame) -> pd.DataFrame:
 
 def _quantity(found: Findings) -> str:
     outcome = found.outline.outcome
-    return (
-        f"the risk of {outcome.name} = {outcome.levels[outcome.chosen]}" if outcome.levels else outcome.name
-    )
+    return f"the risk of {outcome.name} = {outcome.levels[outcome.chosen]}" if outcome.levels else outcome.name
 
 
 def headline(found: Findings) -> list[str]:
@@ -93,12 +87,13 @@ def headline(found: Findings) -> list[str]:
     for k, arm in enumerate(found.contrasts):
         line = effects.iloc[k]
         value, low, high, raw = (
-            number(v, line["std_error"])
-            for v in (line["estimate"], line["ci_low"], line["ci_high"], crude[arm])
+            number(v, line["std_error"]) for v in (line["estimate"], line["ci_low"], line["ci_high"], crude[arm])
         )
         interval = f" ({joint}{level} interval {low} to {high})" if low else ""
         if treatment.levels:
-            cause = f"Having {treatment.name} = {treatment.levels[arm]} rather than {treatment.levels[treatment.chosen]}"
+            cause = (
+                f"Having {treatment.name} = {treatment.levels[arm]} rather than {treatment.levels[treatment.chosen]}"
+            )
             where = POPULATIONS[outline.spec.estimand]
             if any("found no match" in note for note in found.fit.notes):
                 where = "on average among the rows that found a match"
@@ -172,11 +167,7 @@ def methods_paragraph(found: Findings) -> str:
             f"replacement, on {details['on']}"
             + (f", within a caliper of {details['caliper']:g}" if details["caliper"] is not None else "")
             + (f", and exactly on {', '.join(details['exact'])}" if details["exact"] else "")
-            + (
-                ", with a regression correction for remaining differences"
-                if details["bias_correction"]
-                else ""
-            )
+            + (", with a regression correction for remaining differences" if details["bias_correction"] else "")
             + f". Standard errors are those of Abadie and Imbens ({details['variance']})."
         )
     elif fit.learners is not None and fit.folds is not None:
@@ -192,9 +183,7 @@ def methods_paragraph(found: Findings) -> str:
             if isinstance(fit.answer, Curve)
             else "The estimator was augmented inverse probability weighting with calibrated, bounded and normalised weights."
         )
-        parts.append(
-            "Standard errors come from the influence function, and include disagreement between learners."
-        )
+        parts.append("Standard errors come from the influence function, and include disagreement between learners.")
         if not outline.rows.observed.all():
             parts.append(
                 "Missing outcomes were handled by inverse weighting, assuming that they were missing at random."
@@ -211,9 +200,7 @@ def methods_paragraph(found: Findings) -> str:
 def spec_toml(found: Findings, data: str | None) -> str:
     """The study as `deconfound estimate --spec` reads it."""
     given = (
-        {"data": data}
-        | asdict(found.outline.spec)
-        | {"method": found.method.name, "data_sha256": found.outline.digest}
+        {"data": data} | asdict(found.outline.spec) | {"method": found.method.name, "data_sha256": found.outline.digest}
     )
     return tomli_w.dumps({name: value for name, value in given.items() if value is not None and value != ()})
 
@@ -237,9 +224,7 @@ def summary(found: Findings) -> str:
         cells = shown(frame.dropna(axis=1, how="all"))
         first = cells.columns[0]
         width = max(len(first), cells[first].str.len().max())
-        cells = cells.assign(**{first: cells[first].str.ljust(width)}).rename(
-            columns={first: first.ljust(width)}
-        )
+        cells = cells.assign(**{first: cells[first].str.ljust(width)}).rename(columns={first: first.ljust(width)})
         return f"{title}\n" + textwrap.indent(cells.to_string(index=False), "  ")
 
     lead = headline(found)

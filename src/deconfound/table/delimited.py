@@ -56,7 +56,7 @@ class DelimitedPiece:
                         encoding=self.encoding,
                     ),
                     pyarrow.csv.ParseOptions(
-                        self.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
+                        delimiter=self.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
                     ),
                     pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(self.names, pa.string())),
                 ):
@@ -72,15 +72,9 @@ class DelimitedPiece:
     def _line_of_ragged_row(self) -> int:
         """Arrow counts rows, which blank lines and line breaks in cells set apart from lines."""
         with _open(self.path) as file:
-            rows = csv.reader(
-                io.TextIOWrapper(file.handle, self.encoding, newline=""), delimiter=self.delimiter
-            )
+            rows = csv.reader(io.TextIOWrapper(file.handle, self.encoding, newline=""), delimiter=self.delimiter)
             for cells in rows:
-                if (
-                    rows.line_num > self.header_lines
-                    and len(cells) != len(self.names)
-                    and "".join(cells).strip()
-                ):
+                if rows.line_num > self.header_lines and len(cells) != len(self.names) and "".join(cells).strip():
                     break
             return rows.line_num
 
@@ -100,9 +94,7 @@ def open_delimited(path: Path, wanted: Sequence[str]) -> Source:
             blocks = iter(lambda: file.handle.read(BLOCK_BYTES) + file.handle.readline(), b"")
             telling = next((block for block in blocks if not block.isascii()), b" ")
         telling += b"\0" * (len(telling) % 2)  # whole UTF-16 units
-        encoding = (
-            UnicodeDammit(telling, user_encodings=["utf-8", "windows-1252"]).original_encoding or "utf-8"
-        )
+        encoding = UnicodeDammit(telling, user_encodings=["utf-8", "windows-1252"]).original_encoding or "utf-8"
         with _open(path) as file:
             lines = list(islice(io.TextIOWrapper(file.handle, encoding, newline=""), HEADER_WITHIN))
         candidates = []

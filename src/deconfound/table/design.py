@@ -44,9 +44,7 @@ class Part:
         if self.held is not None or self.piece is None:
             keep = keep[self.keep]
         done = 0
-        for block in (
-            self.piece.batches(self.columns) if self.held is None and self.piece else self.held or []
-        ):
+        for block in self.piece.batches(self.columns) if self.held is None and self.piece else self.held or []:
             tasks.checkpoint()
             mask, done = keep[done : done + len(block)], done + len(block)
             if len(mask) < len(block):
@@ -139,9 +137,7 @@ def survey(source: Source, whole: list[str], others: list[str]) -> Survey:
     if not rows:
         raise DeconfoundError("The table has no rows.")
     try:
-        tables = [
-            pa.concat_tables(some, promote_options="permissive") for some in (kept, [s[1] for s in samples])
-        ]
+        tables = [pa.concat_tables(some, promote_options="permissive") for some in (kept, [s[1] for s in samples])]
     except pa.ArrowException as error:
         raise DeconfoundError(f"The files disagree about a column's type: {error}") from error
     return Survey(tables[0], tables[1], np.concatenate([numbers for numbers, _ in samples]), sizes)
@@ -177,6 +173,4 @@ def new_rows(data: Any, encoding: Encoding) -> tuple[Design, Source]:
     seen = survey(source, [], list(known))
     styles = parsing.styles_of(seen.sample, {name for name in known if known[name] == parsing.LEVELS}, known)
     keep = np.ones(sum(seen.sizes), bool)
-    return design_of(
-        source, seen.sizes, list(known), [styles[name] for name in known], encoding, keep
-    ), source
+    return design_of(source, seen.sizes, list(known), [styles[name] for name in known], encoding, keep), source

@@ -61,13 +61,9 @@ class Covariate:
             order = sorted(range(len(names)), key=lambda k: (-counts[k], plain(names[k])))
             levels = [names[k] for k in order]
             shown = (
-                order[1:]
-                if len(order) <= 2
-                else order[: None if len(order) <= ALL_INDICATORS else COMMON_INDICATORS]
+                order[1:] if len(order) <= 2 else order[: None if len(order) <= ALL_INDICATORS else COMMON_INDICATORS]
             )
-            features = [
-                _feature(name, "level", np.where(missing, np.nan, codes == k), names[k]) for k in shown
-            ]
+            features = [_feature(name, "level", np.where(missing, np.nan, codes == k), names[k]) for k in shown]
             if len(order) > ALL_INDICATORS:
                 features.append(Feature(name, "code", "", 0.0, 1.0, False))
         else:

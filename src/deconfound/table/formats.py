@@ -19,9 +19,7 @@ from deconfound.table.delimited import HEADER_WITHIN, open_delimited, without_bl
 from deconfound.table.source import Source, batch_rows, from_arrow, from_pandas, header, header_score, reading
 
 PIECE_ROWS = 100_000
-NO_ANSWER = re.compile(
-    r"missing|refus|n.t know|unknown|no answer|not (applic|ask|answer|stated)|^(n/?a|dk)$", re.I
-)
+NO_ANSWER = re.compile(r"missing|refus|n.t know|unknown|no answer|not (applic|ask|answer|stated)|^(n/?a|dk)$", re.I)
 
 
 def open_source(data: Any, wanted: Sequence[str]) -> Source:
@@ -31,9 +29,7 @@ def open_source(data: Any, wanted: Sequence[str]) -> Source:
     if hasattr(data, "__arrow_c_stream__"):
         return from_arrow(pa.table(data))
     if not isinstance(data, str | os.PathLike):
-        raise DeconfoundError(
-            f"data must be a path, or a pandas, polars or Arrow table, not {type(data).__name__}."
-        )
+        raise DeconfoundError(f"data must be a path, or a pandas, polars or Arrow table, not {type(data).__name__}.")
     path = Path(data).expanduser()
     if not path.exists():
         raise DeconfoundError(f"There is no file or folder {str(data)!r}.")
@@ -60,9 +56,7 @@ class ParquetPiece:
             stored = dict(zip(header(file.schema_arrow.names), file.schema_arrow.names, strict=True))
             absent = [name for name in columns if name not in stored and name not in self.partition]
             if absent:
-                raise DeconfoundError(
-                    f"{self.path} lacks {listing(absent)}, which other files in its folder have."
-                )
+                raise DeconfoundError(f"{self.path} lacks {listing(absent)}, which other files in its folder have.")
             names = [stored[name] for name in columns if name in stored]
             for batch in file.iter_batches(batch_rows(len(columns)), self.groups, names, use_threads=False):
                 arrays = dict(zip(header(batch.schema.names), batch.columns, strict=True))
@@ -77,9 +71,7 @@ def _parquet(path: Path) -> Source:
     with reading(path):
         dataset = ds.dataset(path, format="parquet", partitioning="hive" if path.is_dir() else None)
         # part-10 comes after part-9, as it was written.
-        for fragment in sorted(
-            dataset.get_fragments(), key=lambda f: re.sub(r"\d+", lambda m: m[0].zfill(12), f.path)
-        ):
+        for fragment in sorted(dataset.get_fragments(), key=lambda f: re.sub(r"\d+", lambda m: m[0].zfill(12), f.path)):
             partition, metadata = ds.get_partition_keys(fragment.partition_expression), fragment.metadata
             sizes = np.array([metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)], int)
             share = (sizes.cumsum() - sizes) // PIECE_ROWS
@@ -139,9 +131,7 @@ def _labelled(path: Path) -> Source:
     with reading(path, pyreadstat.ReadstatError, pyreadstat.PyreadstatError):
         frame, details = reader(str(path))
         labels = details.variable_value_labels
-        catalogs = [
-            c for c in (path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat")) if c.exists()
-        ]
+        catalogs = [c for c in (path.with_suffix(".sas7bcat"), path.with_name("formats.sas7bcat")) if c.exists()]
         if suffix == "sas7bdat" and catalogs:
             formats = pyreadstat.read_sas7bcat(str(catalogs[0]))[1].value_labels
             labels = {name: formats[key] for name, key in details.variable_to_label.items() if key in formats}

@@ -23,9 +23,7 @@ def is_identifier(covariate: Covariate, column: parsing.Column) -> bool:
     values = parsing.numbers(covariate.name, column, covariate.style)
     if (values != np.round(values)).any() or len(np.unique(values)) < len(values):
         return False
-    named = re.search(
-        rf"(^|[^a-z])(id|no|nr|key|seqn|index)$|id$|^{UNNAMED}|^unnamed|^\.\.\.", covariate.name.lower()
-    )
+    named = re.search(rf"(^|[^a-z])(id|no|nr|key|seqn|index)$|id$|^{UNNAMED}|^unnamed|^\.\.\.", covariate.name.lower())
     return bool(named) or np.ptp(values) < 2 * len(values) or bool((np.diff(values) > 0).all())
 
 
@@ -66,9 +64,7 @@ def check(
         strength = {column: _purity(codes[seen], target) for column, codes in level_codes.items()}
         for first in range(0, x.shape[1], 500):
             ranks = rankdata(x[seen, first : first + 500], axis=0) - (len(target) + 1) / 2
-            for feature, value in zip(
-                encoding.features[first:], _agreement(ranks, target, two_valued), strict=False
-            ):
+            for feature, value in zip(encoding.features[first:], _agreement(ranks, target, two_valued), strict=False):
                 strength[feature.column] = max(strength.get(feature.column, 0), value)
         for column, value in sorted(strength.items(), key=lambda item: -item[1]):
             if value >= REFUSE["event" if role == "outcome" and two_valued else role]:

@@ -34,16 +34,16 @@ NO_NUMBER = [
 _NUMBER = r"^[-+]?(((\d+|[1-9]\d{{0,2}}({0}\d{{3}})+)({1}\d*)?|{1}\d+)(e[-+]?\d+)?|inf|infinity)$"
 PATTERNS = {POINT: _NUMBER.format(",", r"\."), COMMA: _NUMBER.format(r"\.", ",")}
 WITH_UNIT = r"^[-+(<>]?\s*([$€£¥]\s*-?\d[\d.,]*|\d[\d.,]*\s*([%$€£¥]|\s[a-z/]{1,6}|kg|mg|cm|mm|ml))\)?$"
-LIKE_DATE = r"^(\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}|\d{1,2}\.?[- ]?[a-z]{3,9}[- ]?\d{2,4}|[a-z]{3,9} \d{1,2},? \d{4})([ t]\d.*)?$"
+LIKE_DATE = (
+    r"^(\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}|\d{1,2}\.?[- ]?[a-z]{3,9}[- ]?\d{2,4}|[a-z]{3,9} \d{1,2},? \d{4})([ t]\d.*)?$"
+)
 DAYS = [
     "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%d.%m.%y",
     *(f"{a}{s}{b}{s}{y}" for a, b in (("%d", "%m"), ("%m", "%d")) for s in "/-" for y in ("%Y", "%y")),
     *(f"%d{s}{m}{s}{y}" for s in (" ", "-", "") for m in ("%b", "%B") for y in ("%Y", "%y")),
     *(f"{m} %d{s} %Y" for m in ("%b", "%B") for s in (",", "")),
 ]  # fmt: skip
-DATE_FORMATS = [
-    day + time for day in DAYS for time in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
-]
+DATE_FORMATS = [day + time for day in DAYS for time in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")]
 Column = pa.Array | pa.ChunkedArray
 
 
@@ -77,9 +77,7 @@ def _dates(text: Any, style: str) -> np.ndarray:
 
 def _date_style(name: str, values: list[str], known: str | None) -> str:
     def fits(style: str) -> bool:
-        return not any(
-            np.isnan(_dates([v.upper() for v in some], style)).any() for some in (values[:1], values)
-        )
+        return not any(np.isnan(_dates([v.upper() for v in some], style)).any() for some in (values[:1], values))
 
     for style in filter(None, (known, "ISO8601")):
         if fits(style):
@@ -132,9 +130,7 @@ def _not_numbers(name: str, words: Column) -> DeconfoundError:
     )
 
 
-def styles_of(
-    table: pa.Table, categorical: Collection[str], known: dict[str, str] | None = None
-) -> dict[str, str]:
+def styles_of(table: pa.Table, categorical: Collection[str], known: dict[str, str] | None = None) -> dict[str, str]:
     """Each column's style. `known` gives the styles that columns had when a model was fitted."""
     possible = {
         name: [LEVELS] if name in categorical else _possible_styles(name, column, (known or {}).get(name))
@@ -172,9 +168,7 @@ def numbers(name: str, column: Column, style: str) -> np.ndarray:
             words = column.filter(pc.invert(_holds(column, PATTERNS[style])))
             if len(words):
                 raise _not_numbers(name, words.unique())
-            column = pc.replace_substring(
-                pc.replace_substring(column, "." if style == COMMA else ",", ""), ",", "."
-            )
+            column = pc.replace_substring(pc.replace_substring(column, "." if style == COMMA else ",", ""), ",", ".")
     elif pa.types.is_time(column.type):
         column = column.cast(pa.time64("ns")).cast(pa.int64())
     elif pa.types.is_temporal(column.type):
@@ -184,9 +178,7 @@ def numbers(name: str, column: Column, style: str) -> np.ndarray:
         return (moments - np.zeros((), moments.dtype)) / np.timedelta64(1, "D")
     values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     if np.isinf(values).any():
-        raise DeconfoundError(
-            f"Column {name!r} holds an infinite value. Replace it with a number or leave it empty."
-        )
+        raise DeconfoundError(f"Column {name!r} holds an infinite value. Replace it with a number or leave it empty.")
     return values
 
 
@@ -212,9 +204,7 @@ def levels(column: Column) -> tuple[np.ndarray, list[str]]:
             if is_text(column.dictionary)
             else column.dictionary_decode()
         )
-    coded = (
-        column.cast(pa.string()) if is_text(column) or column.type == pa.null() else column
-    ).dictionary_encode()
+    coded = (column.cast(pa.string()) if is_text(column) or column.type == pa.null() else column).dictionary_encode()
     number_of: dict[str, int] = dict.fromkeys(MISSING, -1)
     names: list[str] = []
     lookup = []

@@ -37,9 +37,7 @@ class Variable:
         return known[key]
 
 
-def _discrete(
-    name: str, levels: list[str], codes: dict[str, float]
-) -> tuple[Variable, tuple[int, int] | None]:
+def _discrete(name: str, levels: list[str], codes: dict[str, float]) -> tuple[Variable, tuple[int, int] | None]:
     """A variable with these levels, and its (off, on) pair if their names make that plain."""
     aliases = {parsing.spelling(codes[level]): k for k, level in enumerate(levels) if level in codes}
     for known in ({plain(level): k for k, level in enumerate(levels)}, aliases):
@@ -131,9 +129,7 @@ def read_outcome(
             f"Outcome {name!r} has the levels {listing(sorted(levels))}. Say which counts as the event: event={max(levels)!r}."
         )
     event = pair[1] if spec.event is None and pair else variable.number_of(spec.event)
-    return Variable(name, levels, event, variable.aliases), np.where(
-        np.isnan(numbers), np.nan, numbers == event
-    )
+    return Variable(name, levels, event, variable.aliases), np.where(np.isnan(numbers), np.nan, numbers == event)
 
 
 def read_weights(name: str, column: parsing.Column, style: str) -> np.ndarray:
@@ -149,9 +145,7 @@ def read_weights(name: str, column: parsing.Column, style: str) -> np.ndarray:
 def read_clusters(name: str, column: parsing.Column) -> np.ndarray:
     codes = parsing.levels(column)[0]
     if (bad := np.flatnonzero(codes < 0)).size:
-        raise DeconfoundError(
-            f"The cluster {name!r} is missing in {bad.size:,} rows, first in data row {bad[0] + 1}."
-        )
+        raise DeconfoundError(f"The cluster {name!r} is missing in {bad.size:,} rows, first in data row {bad[0] + 1}.")
     return codes
 
 

@@ -47,8 +47,17 @@ class HeldPiece:
         return (table.slice(first, size) for first in range(0, len(table), size))
 
 
+def _ordinary(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """polars hands over text as views, which most of Arrow's functions cannot take."""
+    if column.type == pa.string_view():
+        return column.cast(pa.large_string())
+    if pa.types.is_dictionary(column.type) and column.type.value_type == pa.string_view():
+        return column.cast(pa.dictionary(pa.int32(), pa.large_string()))
+    return column
+
+
 def from_arrow(table: pa.Table, **details: Any) -> Source:
-    table = table.rename_columns(header(table.column_names))
+    table = pa.Table.from_arrays([_ordinary(column) for column in table.columns], header(table.column_names))
     size = 4 * batch_rows(table.num_columns)
     pieces = [HeldPiece(table.slice(first, size)) for first in range(0, len(table), size)]
     return Source(table.column_names, pieces, len(table), **details)

@@ -74,11 +74,7 @@ class Names:
             raise DeconfoundError(f"{len(found)} columns are called {name!r}. Rename all but one.")
         if not found:
             near = get_close_matches(plain(name), self._by_plain, 1)
-            hint = (
-                f"Did you mean {self._by_plain[near[0]][0]!r}?"
-                if near
-                else f"It has {listing(self.columns, 12)}."
-            )
+            hint = f"Did you mean {self._by_plain[near[0]][0]!r}?" if near else f"It has {listing(self.columns, 12)}."
             raise DeconfoundError(f"The table has no column {name!r} ({role}). {hint}")
         return found[0]
 
@@ -118,9 +114,7 @@ def resolve(spec: Spec, columns: Sequence[str]) -> tuple[dict[str, str], list[st
                 f"{roles[role]!r} is the {role}, so it cannot also be a covariate. Take it out of covariates."
             )
     skipped = excluded | (set(roles.values()) - by_name)
-    covariates = [
-        names.find(c, "covariates") for c in names.expand(spec.covariates, "covariates") if c not in skipped
-    ]
+    covariates = [names.find(c, "covariates") for c in names.expand(spec.covariates, "covariates") if c not in skipped]
     if not covariates:
         raise DeconfoundError("No covariates are left once the other roles and `exclude` are taken out.")
     # Sorted, so that the order of the table's columns cannot change a digit.

@@ -96,9 +96,7 @@ def load_study(data: Any, spec: Spec, fewest_in_arm: int) -> Study:
             exclusions[reason] = count
             included &= ~lacking
     if not (included & ~np.isnan(y)).any():
-        raise DeconfoundError(
-            f"No row has both a treatment {treatment.name!r} and an outcome {outcome.name!r}."
-        )
+        raise DeconfoundError(f"No row has both a treatment {treatment.name!r} and an outcome {outcome.name!r}.")
     rows = Rows(t, y, weight, cluster).only(included)
     check_sizes(rows, treatment, outcome, fewest_in_arm)
     if (
@@ -115,7 +113,6 @@ def load_study(data: Any, spec: Spec, fewest_in_arm: int) -> Study:
     warnings += _check_leaks(seen, included, encoding, treatment, t, outcome, y)
     names = [covariate.name for covariate in encoding.covariates]
     design = design_of(source, seen.sizes, names, [styles[name] for name in names], encoding, included)
-    del seen
     design = design.held()
     digest = hashlib.sha256(np.concatenate([rows.t, rows.y, rows.weight]))
     for block, x in design.blocks():  # this also finds any bad value that the sample missed
@@ -168,9 +165,7 @@ def check_sizes(rows: Rows, treatment: Variable, outcome: Variable, fewest_in_ar
         )
 
 
-def _encode(
-    seen: Survey, included: np.ndarray, names: list[str], styles: dict[str, str]
-) -> tuple[Encoding, list[str]]:
+def _encode(seen: Survey, included: np.ndarray, names: list[str], styles: dict[str, str]) -> tuple[Encoding, list[str]]:
     covariates, warnings, constant = [], [], []
     analysed = included[seen.sampled]
     for name in names:
@@ -188,9 +183,7 @@ def _encode(
                 f"Covariate {name!r} looks like a row identifier. If it is one, leave it out: exclude=[{name!r}]."
             )
     if not covariates:
-        raise DeconfoundError(
-            f"There is nothing to adjust for: {listing(names)} are constant or identify rows."
-        )
+        raise DeconfoundError(f"There is nothing to adjust for: {listing(names)} are constant or identify rows.")
     if constant:
         warnings.append(f"Left out as constant or empty: {listing(constant)}.")
     encoding = Encoding(covariates)
@@ -213,15 +206,11 @@ def _check_leaks(
             outcome.levels
         )
         groups = [picked[kinds == kind] for kind in np.unique(kinds)]
-        picked = np.sort(
-            np.concatenate([group[:: 1 + len(group) * len(groups) // LEAK_ROWS] for group in groups])
-        )
+        picked = np.sort(np.concatenate([group[:: 1 + len(group) * len(groups) // LEAK_ROWS] for group in groups]))
     table = seen.sample.select([covariate.name for covariate in encoding.covariates]).take(picked)
     t, y = t[seen.sampled[picked]], y[seen.sampled[picked]]
     arms = range(len(treatment.levels) if len(treatment.levels) > 2 else len(treatment.levels) // 2)
-    targets = [
-        ("treatment", treatment.name, values) for values in [(t == arm).astype(float) for arm in arms] or [t]
-    ]
+    targets = [("treatment", treatment.name, values) for values in [(t == arm).astype(float) for arm in arms] or [t]]
     codes = {c.name: parsing.levels(table[c.name])[0] + 1 for c in encoding.covariates if c.levels}
     x = encoding.transform(table, [covariate.style for covariate in encoding.covariates])
     return leaks.check(encoding, x, codes, [*targets, ("outcome", outcome.name, y)])

@@ -1,0 +1,1 @@
+"""Benchmarks: one resumable command for each table of docs/benchmarks.md."""

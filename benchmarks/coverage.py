@@ -1,0 +1,77 @@
+"""Do the default method's 95% intervals and bands hold the truth? Simulated designs, many times over."""
+
+import numpy as np
+
+import deconfound as dc
+from benchmarks import runner
+from benchmarks.coverage_designs import BINARY, CHECKS, DOSE, STUDIES
+
+
+def _interval(estimate, error, low, high, truth):
+    return {"error": estimate - truth, "std_error": error, "covered": low <= truth <= high}
+
+
+def _binary(study, result):
+    # The control: the outcome models' average effect, with the standard error of a mean.
+    scores = result.scores()
+    effects = scores["outcome_1"] - scores["outcome_0"]
+    row = _interval(result.estimate, result.std_error, *result.ci, study.ate)
+    row["plug_in_covered"] = abs(effects.mean() - study.ate) <= 1.96 * effects.sem()
+    row["overlap_warning"] = any(warning.startswith("Poor overlap") for warning in result.warnings)
+    return row | {"heterogeneity_p": result.heterogeneity()["p_value"][0]}
+
+
+def _dose(study, result):
+    curve = result.curve().query("supported")
+    truth, t = study.curve(curve["dose"]), study.data["t"]
+    t = t[t.between(*t.quantile([0.01, 0.99]))]
+    slope = np.mean(study.curve(t + 1e-6) - study.curve(t)) / 1e-6
+    return _interval(result.estimate, result.std_error, *result.ci, slope) | {
+        "band_covered": truth.between(curve["band_low"], curve["band_high"]).all(),
+        "pointwise_covered": truth.between(curve["ci_low"], curve["ci_high"]).mean(),
+        "curve_mse": np.mean((curve["estimate"] - truth) ** 2),
+        "curve_std_error": curve["std_error"].mean(),
+    }
+
+
+def _study(design, rng, seed):
+    data, options, truths, careless = STUDIES[design](rng)
+    effects = dc.estimate(data, "t", "y", "x*", seed=seed, **options).effects[: len(truths)]
+    first = effects.iloc[0]
+    row = _interval(*first[["estimate", "std_error", "ci_low", "ci_high"]], truths[0])
+    held = (effects["ci_low"] <= truths) & (truths <= effects["ci_high"])
+    row |= {"covered": held.all()} if design == "three_arms" else {"each_covered": held.tolist()}
+    if careless is not None:  # the control: a quick analysis that ignores the design
+        low, high = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]), **careless).ci
+        row["careless_covered"] = low <= truths[0] <= high
+    return row
+
+
+def _check(design, rng, seed):
+    study, strength = CHECKS[design](rng)
+    result = dc.estimate(study.data, "t", "y", "x*", seed=seed)
+    row = _interval(result.estimate, result.std_error, *result.ci, study.ate)
+    if strength:
+        bounds = result.sensitivity(*strength).iloc[0]
+        row["bounds_covered"] = bounds["ci_low"] <= study.ate <= bounds["ci_high"]
+    return row | {"heterogeneity_p": result.heterogeneity()["p_value"][0]}
+
+
+def measure(design, seed):
+    rng = np.random.default_rng([seed, *design.encode()])
+    if design in STUDIES or design in CHECKS:
+        return (_study if design in STUDIES else _check)(design, rng, seed)
+    study = (BINARY | DOSE)[design](rng)
+    return (_binary if design in BINARY else _dose)(study, dc.estimate(study.data, "t", "y", "*", seed=seed))
+
+
+def cases():
+    """Seeds from 1,000 up were used in tuning, and are left out."""
+    counts = (
+        dict.fromkeys(BINARY, 100) | dict.fromkeys(STUDIES, 60) | dict.fromkeys(DOSE, 50) | dict.fromkeys(CHECKS, 20)
+    )
+    return [{"design": design, "seed": seed} for seed in range(100) for design in counts if seed < counts[design]]
+
+
+if __name__ == "__main__":
+    runner.run("coverage", cases(), measure, runner.parser(__doc__).parse_args())

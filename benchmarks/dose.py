@@ -1,0 +1,52 @@
+"""Dose-response curves: the CausalEGM paper's Table 1, and Table 3, without the round trip."""
+
+import numpy as np
+
+import deconfound as dc
+from benchmarks import data, runner
+from benchmarks.baselines import BASELINES
+
+SEEDS = range(5)  # the defaults were tuned on seeds from 100 up
+PAPER_LATENT = {"sun": (2, 2, 2, 4), "colangelo-lee": (5, 5, 5, 5)}
+
+
+def configured(method, dataset, variant):
+    settings = {"round_trip": 0} if variant == "no-round-trip" else {}
+    if method == "egm-paper":
+        return dc.CausalEGM.paper(**{"latent_sizes": PAPER_LATENT.get(dataset)} | settings)
+    return dc.CausalEGM(**settings) if method == "egm" else method
+
+
+def measure(folder, dataset, method, variant, seed):
+    study, grid = data.dose_study(dataset, seed, folder)
+    row = {}
+    if method in BASELINES:
+        curve = BASELINES[method](*data.arrays(study.data))
+    else:
+        result = dc.estimate(study.data, "t", "y", "*", method=configured(method, dataset, variant), seed=seed)
+
+        def curve(doses):
+            return result.curve(doses)["estimate"].to_numpy()
+
+        table = result.curve(grid).query("supported")
+        truth = study.curve(table["dose"])
+        if method != "egm-paper":
+            row["band_covered"] = ((table["band_low"] <= truth) & (truth <= table["band_high"])).all()
+    observed = data.curve_errors(curve, study.curve, study.data["t"].to_numpy())
+    row |= data.curve_errors(curve, study.curve, grid) | {f"observed_{name}": value for name, value in observed.items()}
+    return row | {"curve": curve(np.linspace(grid[0], grid[-1], 21))}
+
+
+def cases():
+    def block(datasets, method, variant, seeds):
+        return [{"dataset": d, "method": method, "variant": variant, "seed": s} for d in datasets for s in seeds]
+
+    for method in ("auto", "egm", "egm-paper", *BASELINES):
+        yield from block(data.DOSE_SETS, method, "default", SEEDS)
+    for method in ("egm", "egm-paper"):
+        yield from block(data.DOSE_SETS, method, "no-round-trip", SEEDS[:3])
+
+
+if __name__ == "__main__":
+    args = runner.parser(__doc__).parse_args()
+    runner.run("dose", list(cases()), lambda **case: measure(args.data, **case), args)

@@ -1,0 +1,65 @@
+"""Whole-process times, compilation included, beside peers in the same run. Run it on a quiet machine."""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+import deconfound as dc
+from benchmarks import data, runner
+from benchmarks.processes import deconfound, timed
+
+NHEFS = "sex,race,age,education,smokeintensity,smokeyrs,exercise,active,wt71"
+ROLES = ["--treatment", "t", "--outcome", "y", "--covariates", "*"]
+PEER = "import sys, pandas; from benchmarks import data, peers; peers.PEERS[sys.argv[1]](*data.arrays(pandas.read_csv(sys.argv[2])))"
+
+
+def hirano_imbens(args, scratch):
+    table = dc.datasets.hirano_imbens().data
+    table.to_parquet(scratch / "data.parquet")
+    x, t, y = table.iloc[:, 2:].to_numpy(), table["t"].to_numpy(), table["y"].to_numpy()
+    row = {"ours": timed(deconfound("estimate", scratch / "data.parquet", *ROLES))["seconds"]}
+    for _ in range(2):  # the first fit compiles
+        start = time.perf_counter()
+        dc.CausalEGM.paper(steps=args.iterations).fit(x, t, y)
+        row["paper_iteration_ms"] = 1000 * (time.perf_counter() - start) / args.iterations
+    if args.authors_python:
+        np.savez(scratch / "data.npz", x=t[:, None], y=y[:, None], v=x)
+        script = Path(__file__).with_name("authors.py")
+        theirs = timed([args.authors_python, "-P", script, scratch / "data.npz", args.iterations])
+        row["authors_iteration_ms"] = theirs["iteration_ms"]
+    return row
+
+
+def acic2016(args, scratch):
+    data.binary_study("acic2016", "1", args.data).data.to_csv(scratch / "data.csv", index=False)
+    cache, command = {"XDG_CACHE_HOME": str(scratch)}, deconfound("estimate", scratch / "data.csv", *ROLES)
+    row = {name: timed(command, **cache)["seconds"] for name in ("ours", "ours_again")}
+    for peer in ("causal-forest", "bcf"):
+        row[peer] = timed([args.peers_python, "-c", PEER, peer, scratch / "data.csv"])["seconds"]
+    return row
+
+
+def nhefs(args, scratch):
+    command = deconfound("estimate", args.data / "nhefs/NHEFS.csv", "--treatment", "qsmk", "--outcome", "wt82_71")
+    command += ["--covariates", NHEFS, "--out", scratch / "out", "--force"]
+    return {name: timed(command, XDG_CACHE_HOME=str(scratch))["seconds"] for name in ("ours", "ours_again")}
+
+
+WORK = {"hirano-imbens": hirano_imbens, "acic2016": acic2016, "nhefs": nhefs}
+
+if __name__ == "__main__":
+    options = runner.parser(__doc__)
+    options.add_argument("--authors-python", help="a Python with the causalegm package")
+    options.add_argument("--peers-python", default=sys.executable, help="a Python with EconML and stochtree")
+    options.add_argument("--iterations", type=int, default=3000, help="of the published recipe, to time")
+    options.add_argument("--machine", default="cpu", help="a label for the results")
+    args = options.parse_args()
+
+    def measure(work, machine):
+        with tempfile.TemporaryDirectory() as scratch:
+            return WORK[work](args, Path(scratch))
+
+    runner.run("speed", [{"work": work, "machine": args.machine} for work in WORK], measure, args)

@@ -1,0 +1,71 @@
+"""An estimator for DoWhy, which brings its own interval instead of DoWhy's bootstrap."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from dowhy.causal_estimator import CausalEstimate, CausalEstimator
+
+from deconfound.api import estimate
+from deconfound.errors import DeconfoundError
+
+__all__ = ["DeconfoundEstimator"]
+
+
+class DeconfoundEstimator(CausalEstimator):
+    """Use as `method_name="backdoor.deconfound.dowhy.DeconfoundEstimator"`.
+
+    `method_params={"options": {...}}` passes further arguments to `deconfound.estimate`. The full
+    result, with its diagnostics, is the estimate's `result`.
+    """
+
+    def __init__(self, identified_estimand: Any, options: dict[str, Any] | None = None, **settings: Any) -> None:
+        super().__init__(identified_estimand, **settings)
+        self.options = options or {}
+
+    def fit(self, data: pd.DataFrame, effect_modifier_names: list[str] | None = None) -> Self:
+        """The models depend on the target population and the control, so `estimate_effect` trains them."""
+        self._set_effect_modifiers(data, effect_modifier_names)
+        return self
+
+    def estimate_effect(
+        self, data: pd.DataFrame, treatment_value: Any = 1, control_value: Any = 0, target_units: Any = "ate", **_: Any
+    ) -> CausalEstimate:
+        target = self._target_estimand
+        [treatment], [outcome] = target.treatment_variable[:1], target.outcome_variable[:1]
+        if len(target.treatment_variable) + len(target.outcome_variable) > 2 or not isinstance(target_units, str):
+            raise DeconfoundError(
+                "This estimator takes one treatment, one outcome, and target_units 'ate', 'att' or 'atc'."
+            )
+        if target.identifier_method not in ("backdoor", "general_adjustment") or data[treatment].nunique() != 2:
+            raise DeconfoundError(
+                "This estimator needs a backdoor estimand and two arms. For a dose, call deconfound.estimate."
+            )
+        if treatment_value == control_value or not (data[treatment] == treatment_value).any():
+            raise DeconfoundError(f"treatment_value must be the level of {treatment!r} that is not the control.")
+        self._target_units, self._treatment_value, self._control_value = target_units, treatment_value, control_value
+        covariates = [*target.get_adjustment_set(), *self._effect_modifier_names]
+        settings = {"control": control_value, "estimand": target_units} | self.options
+        self.result = estimate(data, treatment, outcome, covariates, **settings)
+        found = CausalEstimate(
+            data,
+            [treatment],
+            [outcome],
+            self.result.estimate,
+            target,
+            "deconfound",
+            control_value,
+            treatment_value,
+            result=self.result,
+        )
+        found.add_estimator(self)
+        return found
+
+    def _estimate_confidence_intervals(self, confidence_level: float, method: Any = None) -> np.ndarray:
+        return np.array(self.result._headline().interval(confidence_level))
+
+    def _estimate_std_error(self, method: Any = None) -> float:
+        return self.result.std_error
+
+    def _test_significance(self, estimate_value: float, method: Any = None) -> dict[str, float]:
+        return {"p_value": self.result._headline().p_value}

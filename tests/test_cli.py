@@ -1,0 +1,65 @@
+import json
+import signal
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+import deconfound as dc
+
+COMMAND = [sys.executable, "-m", "deconfound"]
+ROLES = ["--treatment", "t", "--outcome", "y", "--covariates", "x1, x*"]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+def cli(*arguments, cwd=None):
+    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, cwd=cwd)
+
+
+def test_the_demo_gives_the_published_answer():
+    done = cli("demo", "--json")
+    facts = json.loads(done.stdout)
+    assert (facts["n_used"], done.stderr) == (1566, "")
+    assert facts["estimate"] == pytest.approx(3.44, abs=0.5 * facts["std_error"])
+    assert facts["std_error"] == pytest.approx(0.5, abs=0.05)
+
+
+def test_simulate_estimate_rerun_and_predict(tmp_path):
+    assert cli("simulate", "binary", "--rows", 1100, "--columns", 4, "--out", "sim.csv", cwd=tmp_path).returncode == 0
+    first = cli("estimate", "sim.csv", *ROLES, "--out", "out", "--json", cwd=tmp_path)
+    out = tmp_path / "out"
+    assert json.loads(first.stdout) == json.loads((out / "result.json").read_text())
+    assert {"report.html", "balance.csv", "effects.svg", "model.deconfound"} <= {file.name for file in out.iterdir()}
+    assert cli("estimate", "--spec", out / "study.toml", "--json", "--n-jobs", 1).stdout == first.stdout
+
+    again = cli("estimate", "sim.csv", *ROLES, "--out", "out", cwd=tmp_path)
+    assert (again.returncode, "--force" in again.stderr) == (2, True)
+    assert cli("predict", "out", "sim.csv", "--out", "sim.csv", "--force", cwd=tmp_path).returncode == 2
+    cli("predict", "out", "sim.csv", "--out", "new.csv", cwd=tmp_path)
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "new.csv"), pd.read_csv(out / "individual_effects.csv"))
+
+
+def test_bad_input_is_a_short_message_in_the_commands_own_words(small, tmp_path):
+    small.assign(t=small["t"].map({0: "a", 1: "b"})).to_csv(tmp_path / "data.csv")
+    done = cli("estimate", tmp_path / "data.csv", *ROLES)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert done.stderr == "Error: Treatment 't' has the levels 'a' and 'b'. Say which is untreated: --control 'a'.\n"
+
+
+def test_ctrl_c_stops_training_and_leaves_nothing(tmp_path):
+    dc.datasets.sun(5000, 20).data.assign(x99=1).to_parquet(tmp_path / "data.parquet")
+    # A shell that runs the tests in the background would leave the signal ignored.
+    code = "import signal, deconfound.cli as c; signal.signal(signal.SIGINT, signal.default_int_handler); c.main()"
+    command = [sys.executable, "-c", code, "estimate", "data.parquet", *ROLES, "--out", "out"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, cwd=tmp_path) as child:
+        assert "constant" in child.stderr.readline()  # said just before training
+        child.send_signal(signal.SIGINT)
+        assert (child.wait(60), child.stderr.read().strip()) == (130, "Stopped.")
+    assert [file.name for file in tmp_path.iterdir()] == ["data.parquet"]

@@ -1,0 +1,138 @@
+"""Files as people save them give the clean file's study, or a message that names the cause."""
+
+import gzip
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyreadstat
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import deconfound as dc
+from deconfound.table import parsing
+from deconfound.table.spec import Spec
+from deconfound.table.study import load_study
+
+SPEC = Spec("t", "y", ("age", "city", "day"))
+
+
+@pytest.fixture
+def clean():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {"t": rng.integers(2, size=60), "y": rng.normal(size=60).round(4), "age": rng.normal(50, 9, 60).round(1)}
+    )
+    table["city"] = rng.choice(["Zürich", "Malmö", "Oslo"], 60)
+    table["day"] = pd.Timestamp("2020-01-13") + pd.to_timedelta(rng.integers(400, size=60), "D")
+    table.loc[[3, 8], "age"] = np.nan
+    return table
+
+
+def digest(data, spec=SPEC):
+    return load_study(data, spec, 10).outline.digest
+
+
+TEXT = {
+    "plain": lambda d: d.to_csv(index=False).encode(),
+    "tabs": lambda d: d.to_csv(index=False, sep="\t").encode(),
+    "decimal commas": lambda d: d.to_csv(index=False, sep=";", decimal=",").encode(),
+    "bom and crlf": lambda d: d.to_csv(index=False, lineterminator="\r\n").encode("utf-8-sig"),
+    "windows-1252": lambda d: d.to_csv(index=False).encode("cp1252"),
+    "utf-16": lambda d: d.to_csv(index=False, sep="\t", lineterminator="\r\n").encode("utf-16"),
+    "titles": lambda d: ("Export, 2020\n\nWard 3,,,,\n" + d.to_csv(index=False)).encode(),
+    "blank rows": lambda d: d.to_csv(index=False).replace("\n", "\n\n,,,,\n \n", 9).encode(),
+    "case and spaces": lambda d: d.to_csv(index=False).replace("age", " AGE ").replace("Oslo", " oslo ", 3).encode(),
+    "n/a": lambda d: d.to_csv(index=False, na_rep="N/A").encode(),
+    "dash": lambda d: d.to_csv(index=False, na_rep="-").encode(),
+    "yes and no": lambda d: d.assign(t=d["t"].map({0: "NO", 1: "Yes"})).to_csv(index=False).encode(),
+    "day first": lambda d: d.to_csv(index=False, date_format="%d/%m/%Y").encode(),
+    "month first": lambda d: d.to_csv(index=False, date_format="%m/%d/%y").encode(),
+    "month names": lambda d: d.to_csv(index=False, date_format="%d %b %Y").encode(),
+}
+
+
+@pytest.mark.parametrize("variant", TEXT)
+def test_text_files(clean, tmp_path, variant):
+    (tmp_path / "data1.csv").write_text("decoy")
+    (path := tmp_path / "data[1].csv").write_bytes(TEXT[variant](clean))
+    assert digest(path) == digest(clean)
+
+
+WRITERS = {
+    "data.csv.gz": lambda d, path: path.write_bytes(gzip.compress(d.to_csv(index=False).encode())),
+    "data.parquet": lambda d, path: d.to_parquet(path),
+    "data.xlsx": lambda d, path: d.to_excel(path, index=False, startrow=2),
+    "data.dta": lambda d, path: d.to_stata(path, write_index=False, version=118),
+    "data.sav": lambda d, path: pyreadstat.write_sav(d, str(path)),
+    "data.xpt": lambda d, path: pyreadstat.write_xport(d, str(path)),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_other_formats(clean, tmp_path, name):
+    WRITERS[name](clean, tmp_path / name)
+    assert digest(tmp_path / name) == digest(clean)
+
+
+def test_frames_and_parquet_folders(clean, tmp_path):
+    for part in range(12):
+        clean[5 * part : 5 * part + 5].to_parquet(tmp_path / f"part-{part}.parquet")
+    for data in (pl.from_pandas(clean), pl.from_pandas(clean).cast({"city": pl.Categorical}), pa.table(clean), clean.astype({"city": "category", "age": object}), tmp_path):
+        assert digest(data) == digest(clean)
+
+
+def test_a_spreadsheet_keeps_tiny_numbers(clean, tmp_path):
+    clean["age"] *= 1e-12
+    clean.to_excel(tmp_path / "data.xlsx", index=False)
+    x, expected = (load_study(data, SPEC, 10).design.take(np.arange(60)) for data in (tmp_path / "data.xlsx", clean))
+    np.testing.assert_allclose(x, expected, atol=1e-6)
+
+
+def test_value_labels_name_the_arms_and_mark_refusals(clean, tmp_path):
+    labels = {"t": {0: "Placebo", 1: "Drug"}, "age": {999: "Refused"}}
+    pyreadstat.write_sav(clean.fillna({"age": 999}), str(tmp_path / "data.sav"), variable_value_labels=labels)
+    outline = load_study(tmp_path / "data.sav", SPEC, 10).outline
+    assert outline.treatment.levels[outline.treatment.chosen] == "Placebo"
+    assert outline.digest == digest(clean)
+
+
+def test_the_authors_npz_layout(small, tmp_path):
+    np.savez(tmp_path / "data.npz", x=small[["t"]], y=small[["y"]], v=small.iloc[:, 2:])
+    assert digest(tmp_path / "data.npz", Spec("x", "y", ("v*",))) == digest(small, Spec("t", "y", ("x*",)))
+
+
+UNCLEAR = {
+    "could be 1234 or 1.234": lambda d: d.assign(age=["1,234", "987"] * 30).to_csv(index=False),
+    "2 columns are called 'age'": lambda d: pd.concat([d, d["age"]], axis=1).to_csv(index=False),
+    "Line 63 .* has 6 fields": lambda d: d.to_csv(index=False) + "\n1,2,3,Oslo,2020-01-01,extra\n",
+    "'age' looks numeric but holds 'old'": lambda d: d.assign(age=["old", *d["age"][1:]]).to_csv(index=False),
+    "'age' looks numeric but holds '.* kg'": lambda d: d.assign(age=[f"{a} kg" for a in range(60)]).to_csv(index=False),
+    "day or the month first": lambda d: d.assign(day=["01/02/2024", "03/04/2024"] * 30).to_csv(index=False),
+    "is empty": lambda d: "\n",
+    "no rows": lambda d: d[:0].to_csv(index=False),
+}
+
+
+@pytest.mark.parametrize("message", UNCLEAR)
+def test_what_is_ambiguous_is_named(clean, tmp_path, message):
+    (tmp_path / "data.csv").write_text(UNCLEAR[message](clean), "utf-8")
+    with pytest.raises(dc.DeconfoundError, match=message):
+        digest(tmp_path / "data.csv")
+
+
+@pytest.mark.parametrize("name", [*WRITERS, "data.npz", "data.sas7bdat"])
+def test_a_damaged_file_is_a_clear_error(tmp_path, name):
+    (tmp_path / name).write_bytes(b"not what its name says")
+    with pytest.raises(dc.DeconfoundError, match="Cannot read"):
+        digest(tmp_path / name)
+
+
+@given(
+    st.lists(st.floats(-1e12, 1e12).map(lambda v: round(v, 2)), min_size=1), st.sampled_from([",.", ".,", " ,", "'."])
+)
+def test_grouped_numbers_read_back(values, marks):
+    column = pa.array([f"{value:,.2f}".translate(str.maketrans(",.", marks)) for value in values])
+    assert parsing.numbers("v", column, parsing.styles_of(pa.table({"v": column}), ())["v"]).tolist() == values
