@@ -1,5 +1,7 @@
 """The experiments of "Deep Learning for Causal Inference", and two where its methods ought to win."""
 
+import sys
+
 import numpy as np
 from scipy.special import expit
 from sklearn.decomposition import PCA
@@ -9,6 +11,7 @@ from sklearn.manifold import Isomap, LocallyLinearEmbedding
 import deconfound as dc
 from benchmarks import runner
 from benchmarks.coverage_designs import table
+from benchmarks.processes import timed
 from deconfound.datasets import Simulation
 
 
@@ -79,7 +82,18 @@ def outcome_as_input(method, seed):
     return {"estimate": np.mean(y[t == 1] - y[t == 0][chosen])}
 
 
+def engine(method):
+    """Runs in a child process: a million rows on a score, or 100,000 in an 8-dimensional code."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(100_000 if method.startswith("code") else 1_000_000, 8 if method.startswith("code") else 4))
+    t = rng.binomial(1, expit(0.5 * x[:, 0] - 1))
+    matching = dc.Matching(None if method.startswith("code") else LogisticRegression(), replace="once" not in method)
+    return dc.estimate(table(x, t, rng.normal(x[:, 0] + t)), "t", "y", "*", method=matching, estimand="att").matches
+
+
 def measure(experiment, method, seed):
+    if experiment == "engine":
+        return timed([sys.executable, "-c", f"from benchmarks.matching import engine; engine({method!r})"])
     if experiment in ("jittered-pairs", "outcome-as-input"):
         return (jittered_pairs if experiment == "jittered-pairs" else outcome_as_input)(method, seed)
     rng, roll = np.random.default_rng(seed), experiment == "swiss-roll"
@@ -107,6 +121,7 @@ EXPERIMENTS = {
     "manifold": (20, ["raw", "pca", "isomap", "autoencoder"]),
     "manifold-3d": (20, ["raw", "pca", "isomap", "autoencoder"]),
     "nonlinear-assignment": (20, ["logistic", "propensity-net"]),
+    "engine": (1, ["score", "score-once", "code", "code-once"]),
 }
 
 if __name__ == "__main__":

@@ -19,7 +19,10 @@ LOSSES = {
     "gan-only": {"covariate_gan": True, "latent_reconstruction": False},
     "neither": {"latent_reconstruction": False},
 }
-SIZES = {",".join(map(str, sizes)): {"latent_sizes": sizes} for sizes in [(3, 3, 3, 21), (5, 5, 5, 35), (5, 1, 1, 7), (10, 1, 1, 7)]}
+SIZES = {
+    ",".join(map(str, sizes)): {"latent_sizes": sizes}
+    for sizes in [(3, 3, 3, 21), (5, 5, 5, 35), (5, 1, 1, 7), (10, 1, 1, 7)]
+}
 
 
 def ablation(dataset, variant):
@@ -57,14 +60,18 @@ def reconstruction():
     groups = [[7, 10], [8, *range(11, 20)], [9, *range(21, 30)]]
     fixed = np.stack([t[:, group].sum(1) / np.sqrt(len(group)) for group in groups], 1).astype(np.float32)
     nets = {"E": layers.init(rng, [50, *[64] * 5, 10]), "G": layers.init(rng, [13, *[64] * 5, 50])}
-    feed = ({"v": v[rows], "fixed": fixed[rows]} for rows in (rng.integers(50_000, size=(1000, 32)) for _ in range(120)))
+    feed = (
+        {"v": v[rows], "fixed": fixed[rows]} for rows in (rng.integers(50_000, size=(1000, 32)) for _ in range(120))
+    )
     states = loop.train(_reconstruction_step, None, [loop.start(nets)], [feed])
     lowest = min(float(_reconstruction_error(state.params, v[50_000:], fixed[50_000:])) for [(state, _)] in states)
     return {"held_out": lowest, "optimum": sizes[13:].sum(), "total_variance": sizes.sum()}
 
 
 def measure(dataset, variant):
-    return (reconstruction() if dataset == "appendix-b" else ablation(dataset, variant)) | {"device": jax.default_backend()}
+    return (reconstruction() if dataset == "appendix-b" else ablation(dataset, variant)) | {
+        "device": jax.default_backend()
+    }
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from benchmarks.peers import PEERS, causal_forest_curve
 from benchmarks.processes import timed
 
 GRID = np.linspace(0, 3, 61)
-PEER_LIMIT = 120  # seconds
+PEER_LIMIT = 60  # seconds
 
 
 def write(path, design, rows, columns, seed):

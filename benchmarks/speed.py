@@ -13,7 +13,10 @@ from benchmarks.processes import deconfound, timed
 
 NHEFS = "sex,race,age,education,smokeintensity,smokeyrs,exercise,active,wt71"
 ROLES = ["--treatment", "t", "--outcome", "y", "--covariates", "*"]
-PEER = "import sys, pandas; from benchmarks import data, peers; peers.PEERS[sys.argv[1]](*data.arrays(pandas.read_csv(sys.argv[2])))"
+PEER = (
+    "import sys, pandas; from benchmarks import data, peers; "
+    "peers.PEERS[sys.argv[1]](*data.arrays(pandas.read_csv(sys.argv[2])))"
+)
 
 
 def hirano_imbens(args, scratch):

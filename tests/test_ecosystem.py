@@ -40,5 +40,7 @@ def test_dowhy_uses_the_estimate_and_its_own_interval(small):
     assert (found.value, found.get_standard_error()) == (expected.estimate, expected.std_error)
     assert tuple(found.get_confidence_intervals()) == expected.ci
     assert found.test_stat_significance()["p_value"] == expected.effects["p_value"][0]
-    subset = model.refute_estimate(estimand, found, "data_subset_refuter", num_simulations=3, random_state=np.random.RandomState(0))
+    subset = model.refute_estimate(
+        estimand, found, "data_subset_refuter", num_simulations=3, random_state=np.random.RandomState(0)
+    )
     assert 0 < abs(subset.new_effect - found.value) < 3 * expected.std_error

@@ -45,6 +45,9 @@ TEXT = {
     "titles": lambda d: ("Export, 2020\n\nWard 3,,,,\n" + d.to_csv(index=False)).encode(),
     "blank rows": lambda d: d.to_csv(index=False).replace("\n", "\n\n,,,,\n \n", 9).encode(),
     "case and spaces": lambda d: d.to_csv(index=False).replace("age", " AGE ").replace("Oslo", " oslo ", 3).encode(),
+    "decomposed accent": lambda d: (
+        d.to_csv(index=False).replace("ö", "o\u0308", 1).replace("Oslo", "Oslo.", 1).encode()
+    ),
     "n/a": lambda d: d.to_csv(index=False, na_rep="N/A").encode(),
     "dash": lambda d: d.to_csv(index=False, na_rep="-").encode(),
     "yes and no": lambda d: d.assign(t=d["t"].map({0: "NO", 1: "Yes"})).to_csv(index=False).encode(),
@@ -80,7 +83,13 @@ def test_other_formats(clean, tmp_path, name):
 def test_frames_and_parquet_folders(clean, tmp_path):
     for part in range(12):
         clean[5 * part : 5 * part + 5].to_parquet(tmp_path / f"part-{part}.parquet")
-    for data in (pl.from_pandas(clean), pl.from_pandas(clean).cast({"city": pl.Categorical}), pa.table(clean), clean.astype({"city": "category", "age": object}), tmp_path):
+    for data in (
+        pl.from_pandas(clean),
+        pl.from_pandas(clean).cast({"city": pl.Categorical}),
+        pa.table(clean),
+        clean.astype({"city": "category", "age": object}),
+        tmp_path,
+    ):
         assert digest(data) == digest(clean)
 
 

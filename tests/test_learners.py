@@ -142,5 +142,7 @@ def test_propensity_net_learns_a_bend_and_ignores_noise():
 def test_the_autoencoder_finds_the_dimension_and_keeps_unstructured_columns():
     rng = np.random.default_rng(0)
     noise, angles = rng.normal(size=(800, 20)), np.linspace(0, 3, 20)
-    assert dc.Autoencoder().fit(rng.normal(size=(800, 2)) @ [np.sin(angles), np.cos(angles)] + 0.5 * noise).code_size_ == 2
+    assert (
+        dc.Autoencoder().fit(rng.normal(size=(800, 2)) @ [np.sin(angles), np.cos(angles)] + 0.5 * noise).code_size_ == 2
+    )
     assert dc.Autoencoder().fit(noise).code_size_ == 20

@@ -35,7 +35,10 @@ def test_names_stay_text_in_plots_notebooks_and_spreadsheets(hostile, tmp_path):
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium on the PATH")
 def test_the_page_in_a_browser(hostile, tmp_path):
     hostile.report(page := tmp_path / "report.html")
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    flags = (
+        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
+        "--disable-component-update --disable-sync"
+    )
     as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     command = [
         "chromium",
@@ -55,8 +58,14 @@ def test_the_report_of_a_dose_has_every_section(auto_dose, tmp_path):
     auto_dose.report(tmp_path / "report.html")
     page = BeautifulSoup((tmp_path / "report.html").read_text("utf-8"), "html.parser")
     assert [heading.text for heading in page.select("h2")] == [
-        "Dose-response curve", "Who was analysed", "Diagnostics", "Models", "Assumptions", "Methods", "Reproducing this analysis",
-    ]  # fmt: skip
+        "Dose-response curve",
+        "Who was analysed",
+        "Diagnostics",
+        "Models",
+        "Assumptions",
+        "Methods",
+        "Reproducing this analysis",
+    ]
     assert len(page.select("img")) == 7
 
 

@@ -70,10 +70,11 @@ def estimate(
     exact = [name for name in described.details.get("exact", ()) if name not in _names(covariates)]
     if described.kind == "matching" and missing_outcome == "correct":
         missing_outcome = "drop"
-    roles = [None if name is None else str(name) for name in (weights, cluster, id)]
+    weights, cluster, id = (None if name is None else str(name) for name in (weights, cluster, id))
     spec = Spec(
         str(treatment), str(outcome), _names(covariates) + tuple(exact), _names(exclude), _names(categorical), estimand,
-        _plain(control), _plain(event), treatment_type, *roles, missing_outcome, _plain(level), _plain(seed),
+        _plain(control), _plain(event), treatment_type, weights, cluster, id, missing_outcome,
+        _plain(level), _plain(seed),
     )  # fmt: skip
     study = load_study(data, spec, FEWEST_IN_ARM[described.kind])
     path = Path(data).expanduser().absolute() if isinstance(data, str | os.PathLike) else None

@@ -1,6 +1,8 @@
-"""The package's one error class, and the wording that its messages share."""
+"""The package's one error class, and the checks and wording that its messages share."""
 
 from collections.abc import Iterable
+from math import inf
+from numbers import Integral, Real
 
 
 class DeconfoundError(ValueError):
@@ -19,3 +21,13 @@ def require_choice(name: str, value: object, choices: Iterable[str]) -> None:
     options = list(choices)
     if value not in options:
         raise DeconfoundError(f"Unknown {name} {value!r}. The choices are {listing(options, 20)}.")
+
+
+def require_count(name: str, value: object, least: int = 1) -> None:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise DeconfoundError(f"{name} must be a whole number, {least} or more. It is {value!r}.")
+
+
+def require_amount(name: str, value: object) -> None:
+    if not isinstance(value, Real) or not 0 <= float(value) < inf:
+        raise DeconfoundError(f"{name} must be a number, 0 or more. It is {value!r}.")

@@ -248,7 +248,7 @@ class Result:
 
     def _write(self, path: str | os.PathLike[str], content: bytes) -> None:
         target = Path(path).expanduser()
-        files.guard(target, [self._origin and self._origin.path], force=True)
+        files.guard(target, [self._origin.path] if self._origin else [], force=True)
         with files.replacing(target) as draft:
             draft.write_bytes(content)
 

@@ -108,8 +108,9 @@ class _Packer:
                 "fields": {f.name: self(getattr(value, f.name)) for f in fields(value)},
             }
         raise DeconfoundError(
-            f"This result holds your own {type(getattr(value, 'estimator', value)).__name__}, which cannot be saved without "
-            "pickle, and a pickle can run code when opened. Keep its tables and report, or use the built-in learners."
+            f"This result holds your own {type(getattr(value, 'estimator', value)).__name__}, which cannot be saved "
+            "without pickle, and a pickle can run code when opened. Keep its tables and report, or use the built-in "
+            "learners."
         )
 
     def _array(self, value: np.ndarray) -> dict[str, Any]:
@@ -178,7 +179,8 @@ def read(path: Path) -> findings.Findings:
                 raise DeconfoundError(f"{path} is not a result saved by deconfound.")
             if int(details["version"]) > VERSION:
                 raise DeconfoundError(
-                    f"{path} has format version {details['version']}, and this release reads up to {VERSION}. Upgrade deconfound."
+                    f"{path} has format version {details['version']}, and this release reads up to {VERSION}. "
+                    "Upgrade deconfound."
                 )
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (no mapping)
         if _checksum(arrays) != details["sha256"]:

@@ -137,7 +137,7 @@ class Findings:
         return sensitivity(
             {name: exposures[arm] for arm, name in self.contrasts.items()},
             {
-                name: [("as specified", cf_y, cf_d), *(linear if refitted is None else refitted[arm])]
+                name: [("chosen strength", cf_y, cf_d), *(linear if refitted is None else refitted[arm])]
                 for arm, name in self.contrasts.items()
             },
             effects[effects["contrast"].str.startswith("risk ratio")],
@@ -186,7 +186,8 @@ def _warnings(outline: Outline, fit: Fit, method: methods.Described) -> list[str
                 )
             if outline.outcome.levels and (count := int(min(rows.y[own].sum(), (1 - rows.y[own]).sum()))) < 5:
                 notes.append(
-                    f"The rarer outcome occurs only {count} times in the arm {level!r}, so its risk and ratios are unreliable."
+                    f"The rarer outcome occurs only {count} times in the arm {level!r}, so its risk and ratios are "
+                    "unreliable."
                 )
         if not isinstance(scores, Matched) and method.kind != "plug-in" and (count := int(scores.bounded().sum())):
             notes.append(
@@ -194,8 +195,8 @@ def _warnings(outline: Outline, fit: Fit, method: methods.Described) -> list[str
             )
     if missing := int((~rows.observed).sum()):
         notes.append(
-            f"The outcome {name!r} is missing in {missing:,} rows. The estimate corrects for that, assuming that whether it "
-            "is missing depends only on the covariates and the treatment."
+            f"The outcome {name!r} is missing in {missing:,} rows. The estimate corrects for that, assuming that "
+            "whether it is missing depends only on the covariates and the treatment."
         )
         if not isinstance(scores, Matched) and (count := int((scores.response >= 1 / LEAST_RESPONSE).sum())):
             notes.append(
@@ -203,7 +204,8 @@ def _warnings(outline: Outline, fit: Fit, method: methods.Described) -> list[str
             )
     if dropped := outline.exclusions.get("the outcome is missing"):
         notes.append(
-            f"{dropped:,} rows with no outcome were dropped, so the estimate is for those with one, who may differ from the rest."
+            f"{dropped:,} rows with no outcome were dropped, so the estimate is for those with one, who may differ "
+            "from the rest."
         )
     if rows.cluster is not None and (count := int(rows.cluster.max()) + 1) < 30:
         notes.append(

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from deconfound import tasks
 from deconfound.analysis.fit import Fit
 from deconfound.analysis.matching_space import Space, fit_space, quick_propensity
 from deconfound.diagnostics.overlap import refuse_separation
-from deconfound.errors import DeconfoundError, require_choice
+from deconfound.errors import DeconfoundError, require_amount, require_choice, require_count
 from deconfound.inference.matched import Matched, Pairing, Sites, asking_arms, local_differences, regression
 from deconfound.table.limits import check_memory
 from deconfound.table.study import Study
@@ -51,22 +50,21 @@ class Matching(BaseEstimator):
 def check_matching(method: Matching, study: Study) -> None:
     outline, spec = study.outline, study.outline.spec
     arms = len(outline.treatment.levels)
-    for refused, what in {
+    for what, refused in {
         f"a dose, and {outline.treatment.name!r} is continuous": arms == 0,
         f"more than two arms, and {outline.treatment.name!r} has {arms}": arms > 2,
         "sampling weights": spec.weights is not None,
         "clusters": spec.cluster is not None,
         "estimand='overlap'": spec.estimand == "overlap",
     }.items():
-        if what:
-            raise DeconfoundError(f"Matching cannot handle {refused}. Use method='auto'.")
+        if refused:
+            raise DeconfoundError(f"Matching cannot handle {what}. Use method='auto'.")
     if not method.replace and spec.estimand == "ate":
         raise DeconfoundError("Matching without replacement cannot estimate the ATE. Say estimand='att' or 'atc'.")
     require_choice("variance", method.variance, ("robust", "homoskedastic"))
-    if not isinstance(method.k, Integral) or method.k < 1:
-        raise DeconfoundError(f"k must be a whole number, 1 or more. It is {method.k!r}.")
-    if method.caliper is not None and not (isinstance(method.caliper, Real) and method.caliper >= 0):
-        raise DeconfoundError(f"caliper must be a distance, 0 or more. It is {method.caliper!r}.")
+    require_count("k", method.k)
+    if method.caliper is not None:
+        require_amount("caliper", method.caliper)
     sizes = np.bincount(outline.rows.t.astype(int))
     if method.k > (pool := min(sizes[1 - arm] for arm in asking_arms(spec.estimand, outline.treatment.chosen))):
         raise DeconfoundError(f"k is {method.k}, but there are only {pool} rows to draw matches from.")
@@ -146,8 +144,18 @@ def analyse_matching(study: Study, method: Matching, n_jobs: int | None) -> Fit:
     ids = everyone if outline.ids is None else np.unique(outline.ids[outline.included], return_inverse=True)[1]
     pairing = Pairing.of(sites, asking, method.k, caliper, priority)
     matched = Matched(
-        rows, sites, pairing, np.zeros((len(x), 2)), np.zeros(len(x)), np.zeros((2, 2)), propensity, ids, outline.spec.estimand, control, binary
-    )  # fmt: skip
+        rows=rows,
+        sites=sites,
+        pairing=pairing,
+        trend=np.zeros((len(x), 2)),
+        noise=np.zeros(len(x)),
+        extra=np.zeros((2, 2)),
+        propensity=propensity,
+        rank=ids,
+        estimand=outline.spec.estimand,
+        control=control,
+        binary=binary,
+    )
     if matched.target.sum() < 2:
         raise DeconfoundError(
             "Fewer than two rows found a match. Widen the caliper, or match exactly on fewer columns."
@@ -202,9 +210,9 @@ def _notes(matched: Matched, method: Matching, asking: list[int]) -> list[str]:
     notes, lost, pairing = [], len(matched.unmatched()), matched.pairing
     if lost:
         notes.append(
-            f"{lost:,} of the {np.isin(matched.arm, asking).sum():,} rows to be matched found no match and were dropped "
-            f"(result.unmatched lists them). That changes the population: the estimate is for the matched rows only, "
-            f"and is no longer the {matched.estimand.upper()} of the whole table."
+            f"{lost:,} of the {np.isin(matched.arm, asking).sum():,} rows to be matched found no match and were "
+            "dropped (result.unmatched lists them). That changes the population: the estimate is for the matched "
+            f"rows only, and is no longer the {matched.estimand.upper()} of the whole table."
         )
     if short := int(pairing.size @ ((pairing.found > 0) & (pairing.found < method.k))):
         notes.append(

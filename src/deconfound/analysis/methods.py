@@ -13,7 +13,7 @@ from deconfound.analysis.nuisance import fit_nuisance
 from deconfound.analysis.plug_in import analyse_plug_in
 from deconfound.errors import DeconfoundError, require_choice
 from deconfound.learners.autoencoder import Autoencoder
-from deconfound.learners.crossfit import TRAINING_CELLS
+from deconfound.learners.crossfit import training_size
 from deconfound.learners.egm import CausalEGM, egm_members
 from deconfound.learners.propensity_net import PropensityNet
 from deconfound.learners.stack import Stack, members_of, splitting
@@ -75,7 +75,10 @@ def run(study: Study, method: Method, n_jobs: int | None) -> Fit:
     )
     workers = min(effective_n_jobs(-1 if n_jobs is None else n_jobs), folds * repeats * len(members))
     per_row = 150 + max(arms, 1) * (80 + 8 * repeats * len(members))
-    check_memory(rows * per_row + workers * 12 * min(rows * columns, TRAINING_CELLS), "This analysis")
+    check_memory(
+        rows * per_row + workers * min(rows, training_size(columns)) * (4 * columns + 16 * min(columns, 1000)),
+        "This analysis",
+    )
     if isinstance(method, CausalEGM) and method.recipe == "paper":
         return analyse_plug_in(study, egm_members(method)[0], n_jobs)
     return (analyse_arms if arms else analyse_dose)(study, fit_nuisance(study, members, folds, repeats, n_jobs), n_jobs)

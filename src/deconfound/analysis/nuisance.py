@@ -80,7 +80,7 @@ class Nuisance:
         return _mix(self.fit.outcome if repeat is None else self.fit.outcome[[repeat]], self.outcome_weights)
 
     def unseen_variance(
-        self, value: np.ndarray, by_member: dict[int, np.ndarray], by_repeat: list[np.ndarray]
+        self, value: np.ndarray, by_member: dict[np.intp, np.ndarray], by_repeat: list[np.ndarray]
     ) -> np.ndarray:
         """How the estimate moves with the choice of learner, and with the split into folds.
 
@@ -89,7 +89,8 @@ class Nuisance:
         """
         shares = self.outcome_weights.mean(1)
         covariance = sum(shares[m] * np.outer(each - value, each - value) for m, each in by_member.items())
-        return covariance + (np.cov(by_repeat, rowvar=False) / len(by_repeat) if len(by_repeat) > 1 else 0)
+        splits = np.cov(by_repeat, rowvar=False) / len(by_repeat) if len(by_repeat) > 1 else 0
+        return np.asarray(covariance + splits)
 
 
 def _mix(predictions: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -104,6 +105,9 @@ def _weigh_outcomes(fit: CrossFit, rows: Rows, coding: Arms | Dose) -> tuple[np.
     """Weights for each arm, each member's held-out squared error, and the stack's."""
     seen, serving = np.flatnonzero(rows.observed), fit.serving("outcome")
     seen = seen[:: 1 + len(seen) // 1_000_000]
+    if isinstance(coding, Dose):  # or one outlying dose would choose the learner
+        low, high = np.quantile(rows.t[seen], [0.005, 0.995])
+        seen = seen[(rows.t[seen] >= low) & (rows.t[seen] <= high)]
     arm = rows.t[seen].astype(int) if isinstance(coding, Arms) else np.zeros(len(seen), int)
     fitted, y, weight = (
         fit.outcome[:, :, seen, arm].mean(0, dtype=float)[serving],
@@ -113,6 +117,8 @@ def _weigh_outcomes(fit: CrossFit, rows: Rows, coding: Arms | Dose) -> tuple[np.
     weights, losses = np.zeros((len(fit.members), fit.outcome.shape[3])), np.full(len(fit.members), np.nan)
     for k in range(weights.shape[1]):  # an arm borrows a little from the others, or a small one's weights are noise
         weights[serving, k] = blend.by_squared_error(fitted, y, weight * np.where(arm == k, 1, 0.2))
+    if isinstance(coding, Dose):
+        weights[serving, 0] = blend.for_extrapolation(fitted, y, weight)
     losses[serving] = np.average((fitted - y) ** 2, 1, weight)
     return (
         weights,

@@ -100,7 +100,8 @@ def refute(findings: Findings, study: Study, method: methods.Method, n_jobs: int
         table,
         f"Failed: {listing(failed)}. The estimate is unstable or its interval too narrow; do not rely on it."
         if len(failed)
-        else "All checks passed: a shuffled treatment shows no effect, and neither a random covariate nor dropping rows moves "
+        else "All checks passed: a shuffled treatment shows no effect, and neither a random covariate nor "
+        "dropping rows moves "
         "the estimate. These checks cannot detect an unmeasured confounder.",
     )
 

@@ -92,7 +92,10 @@ def balance(
 def _verdict(table: pd.DataFrame, scores: ArmScores | DoseScores | Matched) -> str:
     measure = "correlation with the dose" if isinstance(scores, DoseScores) else "standardised difference"
     before, after = table["before"].abs(), table["after"].abs()
-    facts = f"The largest {measure} goes from {before.max():.2f} to {after.max():.2f} ({table['covariate'][after.idxmax()]})."
+    facts = (
+        f"The largest {measure} was {before.max():.2f} ({table['covariate'][before.idxmax()]}), and is now "
+        f"{after.max():.2f} ({table['covariate'][after.idxmax()]})."
+    )
     if after.max() <= BALANCED:
         return f"All covariates are balanced to within {BALANCED}. {facts}"
     remedy = "Matching's bias correction, if on, removes only its linear part." if isinstance(scores, Matched) else (

@@ -1,6 +1,7 @@
 """Do individual effects beat a constant one, on rows that the models never saw?"""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -41,24 +42,24 @@ def heterogeneity(
     level: float,
 ) -> pd.DataFrame:
     some = np.flatnonzero(~np.isnan(held_out[:, 0]))
-    rows, lines, verdicts = scores.rows, [], []
+    lines: list[dict[str, Any]] = []
+    rows, verdicts = scores.rows, []
     weight, cluster, fold = (
         rows.weight[some],
         None if rows.cluster is None else rows.cluster[some],
         folds[0, some],
     )
-    # The test leans on rows with peers in each arm; elsewhere a score only repeats the prediction.
-    testing = replace(scores, estimand="overlap") if isinstance(scores, ArmScores) else scores
+    # Rows count as far as they have peers in each arm; elsewhere a score only repeats the prediction.
+    scores = replace(scores, estimand="overlap") if isinstance(scores, ArmScores) else scores
     for arm, contrast in contrasts.items():
         predicted = held_out[:, sorted(contrasts).index(arm)]
         score, mass = (weight * each[some] for each in _pseudo(scores, arm, predicted))
-        test_score, test_mass = (weight * each[some] for each in _pseudo(testing, arm, predicted))
         predicted = predicted[some]
         # Folds' models differ in their average effect, which is no variation between rows.
-        centred = predicted - (np.bincount(fold, test_mass * predicted) / (np.bincount(fold, test_mass) + 1e-300))[fold]
-        spread = np.average(centred**2, weights=test_mass)
+        centred = predicted - (np.bincount(fold, mass * predicted) / (np.bincount(fold, mass) + 1e-300))[fold]
+        spread = np.average(centred**2, weights=mass)
         varies = spread > 1e-12 * np.mean(predicted**2)
-        slope = _weighted(centred / spread, test_score, test_mass, cluster) if varies else Estimate(0.0, np.inf, 3.0)
+        slope = _weighted(centred / spread, score, mass, cluster) if varies else Estimate(0.0, np.inf, 3.0)
         order = np.argsort(-centred, kind="stable")
         ahead = np.empty(len(order))  # the share of the population ranked at or above each row
         ahead[order] = mass[order].cumsum() / mass.sum()
@@ -86,7 +87,8 @@ def heterogeneity(
             f"The effect varies between rows ({chance}): predicted differences hold up on held-out rows, with a "
             f"calibration slope of {slope.value:.2f} (1 is ideal)."
             if p_value < 1 - level
-            else f"There is no evidence that the effect varies between rows ({chance}). That does not prove it constant."
+            else f"There is no evidence that the effect varies between rows ({chance}). "
+            "That does not prove it constant."
         )
         verdicts.append(f"For {contrast}: {verdict}" if len(contrasts) > 1 else verdict)
     return with_verdict(pd.DataFrame(lines), " ".join(verdicts))

@@ -26,8 +26,9 @@ class Latent:
     def of(cls, study: Study, fitted: Fitted) -> Self:
         model, rows = fitted.model, study.outline.rows
         assert isinstance(model, EGMModel)
-        first = study.design.parts[0].rows if len(rows.t) > 1_000_000 else slice(0, len(rows.t))
-        index = np.unique(np.linspace(first.start, first.stop - 1, ROWS).astype(int))
+        arms = len(study.outline.treatment.levels)
+        groups = [np.flatnonzero(rows.t == arm) for arm in range(arms)] or [np.arange(len(rows.t))]
+        index = np.concatenate([group[:100_000][:: 1 + len(group[:100_000]) * len(groups) // ROWS] for group in groups])
         x = fitted.features(study.design.take(index))
         z, (entry, *rest) = model.encode(x), model.nets["E"]
 
@@ -54,8 +55,8 @@ class Latent:
         table = pd.DataFrame(feeds).groupby(pd.Series(names, name="covariate")).sum()
         table = table.iloc[np.argsort(-table.max(axis=1).to_numpy(), kind="stable")].reset_index()
         verdict = (
-            f"The shared block z0 draws most on {', '.join(table.nlargest(3, 'z0')['covariate'])}. The outcome network also "
-            "reads z1 and the treatment network z2; nothing forces a confounder into z0, so these shares describe the model "
-            "and do not identify confounders."
+            f"The shared block z0 draws most on {', '.join(table.nlargest(3, 'z0')['covariate'])}. The outcome "
+            "network also reads z1 and the treatment network z2; nothing forces a confounder into z0, so these "
+            "shares describe the model and do not identify confounders."
         )
         return cls(pd.DataFrame(model.history), pd.DataFrame(codes), with_verdict(table, verdict))

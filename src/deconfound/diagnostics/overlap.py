@@ -56,9 +56,9 @@ def overlap_warning(scores: ArmScores | Matched) -> str | None:
     better = next((name for name in ("att", "atc") if unsupported(scores, name) <= TOLERATED), "overlap")
     who = {"att": "the effect on the treated, the ATT", "atc": "the effect on the untreated, the ATC"}
     return (
-        f"Poor overlap: the data do not support the {scores.estimand.upper()}. {share:.0%} of its population have almost no "
-        f"comparable rows in another arm, so their effect is extrapolated and the interval may miss. The data do support "
-        f"{who.get(better, 'the effect where the arms overlap')}: estimand={better!r}"
+        f"Poor overlap: the data do not support the {scores.estimand.upper()}. {share:.0%} of its population have "
+        "almost no comparable rows in another arm, so their effect is extrapolated and the interval may miss. The "
+        f"data do support {who.get(better, 'the effect where the arms overlap')}: estimand={better!r}"
         f"{' with method=' + repr('auto') if better == 'overlap' and isinstance(scores, Matched) else ''}."
     )
 
@@ -88,9 +88,13 @@ def arm_overlap(outline: Outline, scores: ArmScores | Matched) -> pd.DataFrame:
             | {"weights_bounded": int(bounded[own].sum()), "unsupported_share": lacking[arm]}
         )
     table = pd.DataFrame(lines)
-    sizes = "; ".join(f"{line['effective_rows']:,.0f} of {line['rows']:,} for {line['arm']}" for line in lines)
+    sizes = "; ".join(
+        f"{line['effective_rows']:,.0f} of {line['rows']:,} with {outline.treatment.name} = {line['arm']}"
+        for line in lines
+    )
     verdict = overlap_warning(scores) or (
-        f"Overlap is adequate: {unsupported(scores, scores.estimand):.0%} of the population lack comparable rows in another arm."
+        f"Overlap is adequate: {unsupported(scores, scores.estimand):.0%} of the population lack comparable rows in "
+        "another arm."
     )
     return with_verdict(
         table, f"{verdict} Effective rows after weighting: {sizes}. Weights bounded: {bounded.sum():,}."
@@ -116,8 +120,8 @@ def support_warning(scores: DoseScores, support: Support) -> str | None:
         return None
     where = supported_range(support)
     return (
-        f"Poor overlap: {share:.0%} of rows had a dose that few comparable rows had, so much of the curve, and its average "
-        "slope, rest on extrapolation. "
+        f"Poor overlap: {share:.0%} of rows had a dose that few comparable rows had, so much of the curve, and its "
+        "average slope, rest on extrapolation. "
         + (f"The data support doses {where}." if where else "No dose is well supported.")
     )
 

@@ -7,7 +7,7 @@ that the data give.
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -105,6 +105,10 @@ def linear_benchmarks(study: Study, treatment: np.ndarray) -> pd.DataFrame:
     return found.iloc[np.argsort(-(found["cf_y"] * found["cf_d"]).to_numpy(), kind="stable")[:5]].reset_index(drop=True)
 
 
+def _percent(share: float) -> str:
+    return f"{share:.1%}" if share >= 0.001 else "under 0.1%"
+
+
 def sensitivity(
     exposures: dict[str, Exposure],
     scenarios: dict[str, list[tuple[str, float, float]]],
@@ -119,25 +123,30 @@ def sensitivity(
             "robustness_value_ci": exposure.robustness(level, "ci_"),
         }
         verdict = (
-            f"An unmeasured confounder would have to explain {common['robustness_value']:.1%} of the remaining variation "
-            "in both the outcome and the treatment to bring the estimate to zero"
+            f"An unmeasured confounder would have to explain {_percent(common['robustness_value'])} of the remaining "
+            "variation in both the outcome and the treatment to bring the estimate to zero"
         ) + (
-            f", and {common['robustness_value_ci']:.1%} for the interval to reach zero."
+            f", and {_percent(common['robustness_value_ci'])} for the interval to reach zero."
             if common["robustness_value_ci"]
             else ". The interval includes zero already."
         )
-        own = [
+        own: list[dict[str, Any]] = [
             {"contrast": contrast, "scenario": name, "cf_y": cf_y, "cf_d": cf_d} | exposure.bounds(cf_y, cf_d, level)
             for name, cf_y, cf_d in scenarios[contrast]
         ]
         if len(own) > 1:
             worst = max(own[1:], key=lambda line: line["high"] - line["low"])
-            erased = worst["low"] <= 0 <= worst["high"]
-            verdict += f" One {worst['scenario']}, the strongest benchmark, {'could' if erased else 'could not'} erase the estimate."
+            could = "could" if worst["low"] <= 0 <= worst["high"] else "could not"
+            verdict += f" One {worst['scenario']}, the strongest benchmark, {could} erase the estimate"
+            widens = could != "could" and common["robustness_value_ci"] and worst["ci_low"] <= 0 <= worst["ci_high"]
+            verdict += ", but could take its interval to zero." if widens else "."
         if len(ratios) and np.isfinite((ratio := ratios.iloc[k])["estimate"]):
             nearest = np.clip(1, ratio["ci_low"], ratio["ci_high"])
             common |= {"e_value": e_value(ratio["estimate"]), "e_value_ci": e_value(nearest)}
-            verdict += f" The E-value of the risk ratio is {common['e_value']:.2f} ({common['e_value_ci']:.2f} for its interval)."
+            verdict += (
+                f" The E-value of the risk ratio is {common['e_value']:.2f} ({common['e_value_ci']:.2f} for its "
+                "interval)."
+            )
         lines += [line | common for line in own]
         verdicts.append(f"For {contrast}: {verdict}" if len(exposures) > 1 else verdict)
     return with_verdict(pd.DataFrame(lines), " ".join(verdicts))

@@ -130,7 +130,7 @@ class DoseScores:
         total = np.nan_to_num(self.rows.y - self.baseline)
         reach = (self.rows.t >= self.basis.points.min()) & (self.rows.t <= self.basis.points.max())
         targets = np.c_[self.residual, np.where(reach, total, self.residual + self._edge())]
-        gram, moments = 0.0, 0.0
+        gram = moments = np.zeros(())
         for rows, design in self._blocks():
             weighted = design.T * self._weight[rows]
             gram, moments = gram + weighted @ design, moments + weighted @ targets[rows]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +10,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from deconfound import tasks
-from deconfound.errors import DeconfoundError, require_choice
+from deconfound.errors import require_choice, require_count
 from deconfound.learners.scaling import Scaler, row_blocks
 from deconfound.nets import layers, loop, plain
 
@@ -59,8 +58,8 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         require_choice("recipe", self.recipe, ("tuned", "paper"))
-        if self.code_size is not None and not (isinstance(self.code_size, Integral) and self.code_size >= 1):
-            raise DeconfoundError(f"code_size must be a whole number, 1 or more. It is {self.code_size!r}.")
+        if self.code_size is not None:
+            require_count("code_size", self.code_size)
         x = validate_data(self, X, dtype=[np.float64, np.float32], ensure_min_samples=2)
         rng, scaler = np.random.default_rng(self.random_state), Scaler.of(x, soften=self.recipe != "paper")
         scaled = scaler(x)

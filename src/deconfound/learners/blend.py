@@ -20,6 +20,19 @@ def by_squared_error(predictions: np.ndarray, target: np.ndarray, weight: np.nda
     return _tidy(shares)
 
 
+def for_extrapolation(predictions: np.ndarray, target: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Weights for a curve, which asks about doses that rows did not have, and which held-out loss cannot check.
+
+    A minor member adds little fit and can extrapolate badly, so it goes. The rest move halfway to
+    equal weights, since their errors out there are about as likely and partly cancel.
+    """
+    shares = by_squared_error(predictions, target, weight)
+    kept = shares >= min(0.1, shares.max())
+    shares[:] = 0
+    shares[kept] = (by_squared_error(predictions[kept], target, weight) + 1 / kept.sum()) / 2
+    return shares
+
+
 def by_likelihood(chances: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """The mixture of members under which what happened is most likely."""
     stride = 1 + len(weight) // 200_000

@@ -16,8 +16,12 @@ from deconfound.nets.loop import on_accelerator
 from deconfound.table.design import Design, Part
 from deconfound.table.study import Rows
 
-TRAINING_CELLS = 80_000_000  # a fold trains on a random sample of at most this many values
-TRAINING_ROWS = 500_000
+TRAINING_ROWS = 400_000  # a fold trains on a random sample of at most this many rows
+
+
+def training_size(columns: int) -> int:
+    """Fewer rows of a wide table: learners copy up to 1,000 columns, and screening reads them all."""
+    return min(TRAINING_ROWS, 40_000_000 // min(columns, 1000), max(2000, 100_000_000 // columns))
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,7 @@ def training_rows(
     rows: Rows, coding: Arms | Dose, allowed: np.ndarray, columns: int, rng: np.random.Generator
 ) -> np.ndarray:
     """The allowed rows in random order, or as many as a fold may hold."""
-    index = rng.permutation(np.flatnonzero(allowed))[: min(TRAINING_ROWS, max(2000, TRAINING_CELLS // columns))]
+    index = rng.permutation(np.flatnonzero(allowed))[: training_size(columns)]
     if isinstance(coding, Arms) and len(np.unique(rows.t[index][rows.observed[index]])) < coding.count:
         raise DeconfoundError("An arm is so rare, or in so few clusters, that one training fold has none of it.")
     return index
@@ -105,7 +109,7 @@ def fit_members(
             jobs.append((group, m, partial(_fit, member, design, samples, [indices[k] for k in group])))
     # A network goes first, so that it compiles while the other learners keep the cores busy.
     jobs.sort(key=lambda job: (job[1] > 0 or job[0][0] > 0, members[job[1]].batched))
-    fitted = {}
+    fitted: dict[tuple[int, int], Fitted] = {}
     for (group, m, _), models in zip(jobs, tasks.run("Training", [job[2] for job in jobs], n_jobs), strict=True):
         fitted |= {(k, m): model for k, model in zip(group, models, strict=True)}
     return [[fitted[k, m] for m in range(len(members))] for k in range(len(indices))]

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from deconfound.errors import DeconfoundError, listing, require_choice
+from deconfound.errors import DeconfoundError, listing, require_amount, require_choice, require_count
 from deconfound.learners import egm_training
 from deconfound.learners.crossfit import each_arm
 from deconfound.learners.egm_training import EGMModel, Recipe
@@ -185,13 +184,12 @@ class _Trainer:
         given = {f.name: getattr(model, f.name) for f in fields(Recipe) if f.name in model.get_params()}
         given = {name: value for name, value in given.items() if value is not None}
         sizes = given.get("latent_sizes", (1, 1, 1, 1))
-        if np.shape(sizes) != (4,) or not all(isinstance(k, Integral) and k >= 0 for k in sizes) or sizes[0] < 1:
-            raise DeconfoundError("latent_sizes must be four whole numbers, for z0 to z3, the first at least 1.")
-        for name, value in given.items():
-            if name in ("steps", "batch_size") and not (isinstance(value, Integral) and value >= 1):
-                raise DeconfoundError(f"{name} must be a whole number, 1 or more. It is {value!r}.")
-            if name != "latent_sizes" and not (isinstance(value, Real | np.bool_) and 0 <= value < np.inf):
-                raise DeconfoundError(f"{name} must be a number, 0 or more. It is {value!r}.")
+        if np.shape(sizes) != (4,):
+            raise DeconfoundError("latent_sizes must be four whole numbers, for z0 to z3.")
+        for block, size in enumerate(sizes):
+            require_count(f"The size of z{block}", size, int(block == 0))
+        for name in given.keys() - {"latent_sizes", "covariate_gan", "latent_reconstruction"}:
+            (require_count if name in ("steps", "batch_size") else require_amount)(name, given[name])
         return cls(model.recipe == "paper", given)
 
     def __call__(self, samples: Sequence[Sample]) -> list[EGMModel]:

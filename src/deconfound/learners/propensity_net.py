@@ -76,7 +76,8 @@ class PropensityNet(ClassifierMixin, BaseEstimator):
         else:
             shuffled, folds = rng.permutation(len(x)), np.empty(len(x), int)
             folds[shuffled[np.argsort(arm[shuffled], kind="stable")]] = np.arange(len(x)) % FOLDS
-            nets, held_out = [], np.zeros((len(PENALTIES), len(x), arms))
+            nets: list[layers.Net] = []
+            held_out = np.zeros((len(PENALTIES), len(x), arms))
             for chances, penalty in zip(held_out, PENALTIES, strict=True):
                 for fold in np.unique(folds):
                     tasks.report("Training PropensityNet", len(nets) / (FOLDS * len(PENALTIES)))

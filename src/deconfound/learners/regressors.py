@@ -15,6 +15,7 @@ import numpy as np
 
 from deconfound import tasks
 from deconfound.learners import ridge, terms
+from deconfound.learners.terms import Term
 
 SEARCH_CELLS = 5_000_000  # the term search looks at no more; its coefficients use every row
 INTERACTING_COLUMNS = 400
@@ -73,7 +74,7 @@ class Linear:
 class Splines:
     """Terms found by `terms.search`, on top of a ridge fit that catches many weak covariates."""
 
-    terms: tuple[terms.Term, ...]
+    terms: tuple[Term, ...]
     coef: np.ndarray
     low: np.ndarray  # squares and cubes are held flat outside the covariates' training range
     high: np.ndarray
@@ -101,7 +102,7 @@ class Splines:
                     part = part * terms.factor(held[j] if shape == terms.POWER and at > 1 else x[:, j], shape, at)
             yield part
 
-    def _treatment_part(self, term: terms.Term, t: np.ndarray) -> Any:
+    def _treatment_part(self, term: Term, t: np.ndarray) -> Any:
         part: Any = 1.0
         for j, shape, at in term:
             if j >= len(self.low):
@@ -115,7 +116,7 @@ class Splines:
             own: Any = tuple(item for item in term if item[0] >= x.shape[1])
             slopes[own] = slopes.get(own, 0.0) + coef * part
         for t in treatments:
-            yield sum(slope * self._treatment_part(own, t) for own, slope in slopes.items())
+            yield np.asarray(sum(slope * self._treatment_part(own, t) for own, slope in slopes.items()))
 
 
 @dataclass(frozen=True)

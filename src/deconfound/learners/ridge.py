@@ -26,7 +26,13 @@ def _linear(x: np.ndarray, coef: np.ndarray) -> np.ndarray:
 
 
 def _step_size(
-    eta: np.ndarray, change: np.ndarray, y: np.ndarray, weight: np.ndarray, coef: np.ndarray, step: np.ndarray, ridge: np.ndarray
+    eta: np.ndarray,
+    change: np.ndarray,
+    y: np.ndarray,
+    weight: np.ndarray,
+    coef: np.ndarray,
+    step: np.ndarray,
+    ridge: np.ndarray,
 ) -> float:
     """Halve Newton's step until it helps. With a rare class, the full one overshoots and never returns."""
 

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
 
-from deconfound.errors import DeconfoundError, require_choice
+from deconfound.errors import DeconfoundError, require_choice, require_count
 from deconfound.learners.crossfit import Fitted
 from deconfound.learners.egm import CausalEGM, egm_members
 from deconfound.learners.members import BUILT_IN, Member, built_in, foreign
@@ -68,8 +67,10 @@ def splitting(stack: Stack, rows: int) -> tuple[int, int]:
     """Folds and repeats. Small samples repeat the split; in large ones half the rows train well enough."""
     folds = (5 if rows <= 100_000 else 2) if stack.folds is None else stack.folds
     repeats = (2 if rows <= 1000 else 1) if stack.repeats is None else stack.repeats
-    if not (isinstance(folds, Integral) and isinstance(repeats, Integral) and 2 <= folds <= 50 and 1 <= repeats <= 50):
-        raise DeconfoundError("folds must be a whole number from 2 to 50, and repeats one from 1 to 50.")
+    require_count("folds", folds, 2)
+    require_count("repeats", repeats)
+    if folds * repeats > 100:
+        raise DeconfoundError(f"folds times repeats is {folds * repeats}; the limit is 100.")
     return folds, repeats
 
 
@@ -84,7 +85,7 @@ class Ensemble:
     @classmethod
     def of(cls, folds: Sequence[Sequence[Fitted]], outcome: np.ndarray, treatment: np.ndarray) -> "Ensemble":
         used = np.flatnonzero(outcome.any(1) | (treatment > 0))
-        models, index = [fold[m] for fold in folds for m in used], np.tile(used, len(folds))
+        models, index = [fold[m] for fold in folds for m in used.tolist()], np.tile(used, len(folds))
         return cls(models, outcome[index] / len(folds), treatment[index] / len(folds))
 
     def outcomes(self, x: np.ndarray, treatments: np.ndarray) -> np.ndarray:

@@ -95,7 +95,7 @@ class _Search:
             size = np.einsum("ij,ij->i", values, values)
             left = size - ((values @ basis) ** 2).sum(1)
             gain = (values @ residual.astype(np.float32)) ** 2 / np.maximum(left, 1e-4 * size + 1e-9)
-            values *= values / np.float32(size + 1e-30)[:, None]
+            values *= values / (size[:, None] + 1e-30)
             # A term that lives on a handful of rows would swing wildly on new ones.
             gains.append(gain * (np.einsum("ij,ij->i", values, values) < 0.25))
         surplus = np.concatenate(gains) / np.mean(residual**2) - [self.price(term) for term in terms]

@@ -139,7 +139,7 @@ def _train_critics(config: Config, state: State, batch: loop.Batch) -> tuple[loo
 
     def update(critics: loop.Trained, drawn: tuple[dict, Array]) -> tuple[loop.Trained, Array]:
         def loss(params: Nets) -> Array:
-            return sum(critic_loss(params[name], *pair, drawn[1]) for name, pair in drawn[0].items())
+            return sum(critic_loss(params[name], real, fake, drawn[1]) for name, (real, fake) in drawn[0].items())
 
         value, grads = jax.value_and_grad(loss)(critics.params)
         return loop.adam(critics, grads, batch["rate"], (0.5, 0.9)), value

@@ -8,7 +8,6 @@ import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
-from numbers import Integral
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -17,14 +16,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from deconfound.errors import DeconfoundError
+from deconfound.errors import DeconfoundError, require_count
 from deconfound.nets.layers import Array
 
 Tree = Any
 Batch = dict[str, Array]
 Step = Callable[[Any, Tree, Batch], tuple[Tree, dict[str, Array]]]
 # Small networks compile three times as fast this way and run no slower. Folds, not products, share the cores.
-CPU_OPTIONS = {
+CPU_OPTIONS: dict[str, Any] = {
     "xla_cpu_use_fusion_emitters": False,
     "xla_backend_optimization_level": 1,
     "xla_cpu_multi_thread_eigen": False,
@@ -141,6 +140,6 @@ def train_one(step: Step, config: Hashable, params: Tree, feed: Iterator[Batch])
 
 
 def whole_chunks(steps: int | None, default: float, chunk: int) -> int:
-    if steps is not None and not (isinstance(steps, Integral) and steps >= 1):
-        raise DeconfoundError(f"steps must be a whole number, 1 or more. It is {steps!r}.")
+    if steps is not None:
+        require_count("steps", steps)
     return chunk * int(np.ceil((steps or default) / chunk))

@@ -5,9 +5,11 @@ from itertools import cycle
 
 import numpy as np
 import pandas as pd
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+from scipy.special import expit
 
 from deconfound.analysis.findings import Findings, exposures_of
 from deconfound.diagnostics.balance import BALANCED
@@ -92,7 +94,8 @@ def _curve(found: Findings) -> Figure:
     assert isinstance(scores, DoseScores)
     figure, [axes] = _axes(4)
     atom, curve = curve[curve["dose"] == scores.basis.atom], curve[curve["dose"] != scores.basis.atom]
-    dose, drawn = curve["dose"], {}
+    dose = curve["dose"]
+    drawn: dict[str, Artist] = {}
     drawn["estimate"] = axes.plot(dose, curve["estimate"].where(curve["supported"]), color=BLUE, linewidth=2)[0]
     dashed = axes.plot(dose, curve["estimate"], "--", color=BLUE, linewidth=1)[0]
     if not curve["supported"].all():
@@ -158,16 +161,23 @@ def _overlap(found: Findings) -> Figure:
         _legend(figure, [line], ["least that counts as supported"])
         return figure
     figure, [axes] = _axes(3)
-    two, handles = len(treatment.levels) == 2, []
+    two, handles, edges = len(treatment.levels) == 2, [], np.linspace(0, 1, 41)
+    if extreme := np.mean(scores.propensity.min(1) < 0.025) > 0.25:  # else they would all fall in one bar
+        edges = expit(np.linspace(-9.3, 9.3, 41))
     for arm, colour, style in zip(treatment.order, cycle(COLOURS), cycle(["-", "--", ":", "-."]), strict=False):
         own = scores.rows.t == arm
         chance, weight = scores.propensity[own, 1 - treatment.chosen if two else arm], scores.rows.weight[own]
-        share, edges = np.histogram(chance, 40, (0, 1), weights=weight / weight.sum())
+        share, _ = np.histogram(chance.clip(edges[0], edges[-1]), edges, weights=weight / weight.sum())
         handles.append(axes.stairs(share, edges, color=colour, linestyle=style, linewidth=1.8))
     which = (
         f"{_label(treatment.name)} = {_label(treatment.levels[1 - treatment.chosen])}" if two else "the arm received"
     )
-    axes.set(xlabel=f"Estimated chance of {which}", ylabel="Share of the arm", xlim=(-0.01, 1.01))
+    axes.set(xlabel=f"Estimated chance of {which}", ylabel="Share of the arm")
+    if extreme:
+        axes.set_xscale("logit")
+        ticks = [0.0001, 0.001, 0.01, 0.1, 0.5, 0.9, 0.99, 0.999, 0.9999]
+        axes.set_xticks(ticks, [str(tick) for tick in ticks])
+        axes.minorticks_off()
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     _legend(figure, handles, [_label(f"{treatment.name} = {treatment.levels[arm]}") for arm in treatment.order])
     return figure
@@ -209,7 +219,7 @@ def _heterogeneity(found: Findings) -> Figure:
     handles += axes.plot(ends, ends, "--", color=GREY, linewidth=0.8)
     axes.set(
         xlabel="Predicted effect before shrinkage, in fifths of the rows",
-        ylabel=f"Held-out effect on\n{_outcome(found)}",
+        ylabel=f"Held-out effect on {_outcome(found)}",
     )
     _legend(figure, handles, [*map(_label, found.contrasts.values()), "perfect calibration"])
     return figure

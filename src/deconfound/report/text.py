@@ -59,17 +59,16 @@ def shown(table: pd.DataFrame) -> pd.DataFrame:
             return number(value, abs(value) / 100)
         if "rows" in name:
             return f"{value:,.0f}"
-        return number(
-            value,
-            error
-            if name in ("estimate", "std_error", "predicted", "expected") or name.endswith(("_low", "_high"))
-            else None,
-        )
+        if name == "dose":
+            return f"{value:z,.12g}"
+        on_scale = name in ("estimate", "std_error", "predicted", "expected") or name.endswith(("low", "high"))
+        return number(value, error if on_scale else None)
 
-    lines = [
-        {name: cell(str(name), value, line.get("std_error")) for name, value in line.items()}
-        for line in table.to_dict("records")
-    ]
+    def error_of(line: dict) -> float | None:
+        return line.get("std_error", (line.get("ci_high", 0) - line.get("ci_low", 0)) / 4)
+
+    records = table.to_dict("records")
+    lines = [{name: cell(str(name), value, error_of(line)) for name, value in line.items()} for line in records]
     return pd.DataFrame(lines, columns=table.columns)
 
 
@@ -99,11 +98,32 @@ def headline(found: Findings) -> list[str]:
                 where = "on average among the rows that found a match"
         else:
             cause, where = f"One more unit of {treatment.name}", "on average over the doses received"
-        sentence = f"{cause} changes {_quantity(found)} by an estimated {value}{interval}, {where}. Without adjustment the figure is {raw}."
-        if low and line["ci_low"] <= 0 <= line["ci_high"]:
+        plain = "the figure is" if treatment.levels else "a straight line has the slope"
+        sentence = f"{cause} changes {_quantity(found)} by an estimated {value}{interval}, {where}."
+        sentence += f" Without adjustment {plain} {raw}."
+        if outline.outcome.levels and treatment.levels and low:
+            ratio = effects.iloc[k + len(found.contrasts)]
+            value, start, stop = (number(ratio[name], ratio["std_error"]) for name in ("estimate", "ci_low", "ci_high"))
+            sentence += f" The adjusted risk ratio is {value} ({start} to {stop})." if value else ""
+        if treatment.levels and line["ci_low"] <= 0 <= line["ci_high"]:
             sentence += " The interval includes zero, so the data are compatible with no average effect."
-        sentences.append(sentence)
+        sentences.append(sentence if treatment.levels else sentence + _shape(found))
     return sentences
+
+
+def _shape(found: Findings) -> str:
+    """An average slope near zero can hide a curve that rises and falls."""
+    curve = found.curve().query("supported").dropna(subset="band_low")
+    if curve.empty:
+        return ""
+    if curve["band_low"].max() <= curve["band_high"].min():
+        return " A flat line fits inside the curve's simultaneous band."
+    step = np.ptp(curve["dose"]) / 10
+    low, high = (
+        f"{number(point['estimate'], point['std_error'])} at a dose of {number(point['dose'], step)}"
+        for point in (curve.loc[curve["estimate"].idxmin()], curve.loc[curve["estimate"].idxmax()])
+    )
+    return f" The curve is not flat: over the supported doses it ranges from {low} to {high}."
 
 
 def who(found: Findings) -> list[str]:
@@ -133,8 +153,8 @@ def who(found: Findings) -> list[str]:
 def assumptions(found: Findings) -> list[str]:
     outline = found.outline
     lines = [
-        f"No unmeasured confounding: every common cause of {outline.treatment.name} and {outline.outcome.name} is among the "
-        "covariates. The data cannot confirm this.",
+        f"No unmeasured confounding: every common cause of {outline.treatment.name} and {outline.outcome.name} is "
+        "among the covariates. The data cannot confirm this.",
         "The covariates were fixed before treatment: none is a consequence of the treatment or of the outcome.",
         "Overlap: every kind of row in the population could have had each treatment.",
         "One row's treatment does not affect another's outcome, and "
@@ -154,8 +174,8 @@ def methods_paragraph(found: Findings) -> str:
     target = "the dose-response curve" if isinstance(fit.answer, Curve) else "the effect"
     where = "" if isinstance(fit.answer, Curve) else f" {POPULATIONS[spec.estimand]},"
     parts = [
-        f"We estimated {target} of {outline.treatment.name} on {_quantity(found)},{where} from {found.n_used:,} observations, "
-        f"adjusting for {count:,} covariate{'s' * (count > 1)}."
+        f"We estimated {target} of {outline.treatment.name} on {_quantity(found)},{where} from {found.n_used:,} "
+        f"observations, adjusting for {count:,} covariate{'s' * (count > 1)}."
     ]
     if found.method.kind == "plug-in":
         parts.append(
@@ -163,8 +183,8 @@ def methods_paragraph(found: Findings) -> str:
         )
     elif found.method.kind == "matching":
         parts.append(
-            f"We matched each unit to its {details['k']} nearest in the other arm, {'with' if details['replace'] else 'without'} "
-            f"replacement, on {details['on']}"
+            f"We matched each unit to its {details['k']} nearest in the other arm, "
+            f"{'with' if details['replace'] else 'without'} replacement, on {details['on']}"
             + (f", within a caliper of {details['caliper']:g}" if details["caliper"] is not None else "")
             + (f", and exactly on {', '.join(details['exact'])}" if details["exact"] else "")
             + (", with a regression correction for remaining differences" if details["bias_correction"] else "")
@@ -173,15 +193,16 @@ def methods_paragraph(found: Findings) -> str:
     elif fit.learners is not None and fit.folds is not None:
         names = dict.fromkeys(LEARNERS.get(name.split("-")[0], name) for name in fit.learners["learner"][:-1])
         parts.append(
-            f"The outcome and the treatment were modelled with {', '.join(names)}, combined by stacking on held-out loss, "
-            f"with {len(np.unique(fit.folds))}-fold cross-fitting"
+            f"The outcome and the treatment were modelled with {', '.join(names)}, combined by stacking on held-out "
+            f"loss, with {len(np.unique(fit.folds))}-fold cross-fitting"
             + (f" repeated {len(fit.folds)} times." if len(fit.folds) > 1 else ".")
         )
         parts.append(
-            "The averaged predictions were corrected by a penalised spline regression of held-out residuals on the dose and "
-            "its expected value. The simultaneous band comes from a Gaussian multiplier bootstrap."
+            "The averaged predictions were corrected by a penalised spline regression of held-out residuals on the "
+            "dose and its expected value. The simultaneous band comes from a Gaussian multiplier bootstrap."
             if isinstance(fit.answer, Curve)
-            else "The estimator was augmented inverse probability weighting with calibrated, bounded and normalised weights."
+            else "The estimator was augmented inverse probability weighting with calibrated, bounded and normalised "
+            "weights."
         )
         parts.append("Standard errors come from the influence function, and include disagreement between learners.")
         if not outline.rows.observed.all():
@@ -206,8 +227,11 @@ def spec_toml(found: Findings, data: str | None) -> str:
 
 
 def curve_excerpt(found: Findings) -> pd.DataFrame:
-    curve = found.curve()
-    return curve.iloc[np.linspace(0, len(curve) - 1, 11).astype(int)]
+    """The curve at about ten round doses."""
+    doses = found.curve()["dose"].to_numpy()
+    steps = 10 ** np.floor(np.log10(np.ptp(doses) / 12)) * np.array([1, 2, 5, 10])
+    step = steps[np.ptp(doses) / steps <= 13][0]
+    return found.curve(step * np.arange(np.ceil(doses.min() / step), np.floor(doses.max() / step) + 1))
 
 
 def summary(found: Findings) -> str:
@@ -244,7 +268,8 @@ def summary(found: Findings) -> str:
         blocks.append(table("Learners (held-out loss; lower is better)", found.fit.learners))
     blocks.append(
         wrap(
-            "This is a causal effect only if the covariates include every common cause of the treatment and the outcome."
+            "This is a causal effect only if the covariates include every common cause of the treatment and the "
+            "outcome."
         )
     )
     return "\n\n".join(blocks)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import islice
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile
 
 import pyarrow as pa
@@ -23,7 +24,7 @@ HEADER_WITHIN = 100  # rows
 BLOCK_BYTES = 1 << 22
 
 
-def _open(path: Path) -> "get_handle":  # type: ignore[valid-type]
+def _open(path: Path) -> Any:
     return get_handle(path, "rb", compression="infer", is_text=False)
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -44,7 +44,7 @@ DAYS = [
     *(f"{m} %d{s} %Y" for m in ("%b", "%B") for s in (",", "")),
 ]  # fmt: skip
 DATE_FORMATS = [day + time for day in DAYS for time in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")]
-Column = pa.Array | pa.ChunkedArray
+Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 def is_text(column: Column) -> bool:
@@ -205,7 +205,7 @@ def levels(column: Column) -> tuple[np.ndarray, list[str]]:
             else column.dictionary_decode()
         )
     coded = (column.cast(pa.string()) if is_text(column) or column.type == pa.null() else column).dictionary_encode()
-    number_of: dict[str, int] = dict.fromkeys(MISSING, -1)
+    number_of: dict[str, int] = dict.fromkeys(map(plain, MISSING), -1)
     names: list[str] = []
     lookup = []
     for name in map(spelling, coded.dictionary.to_pylist()):

@@ -80,7 +80,8 @@ def read_treatment(
         if kind is None and len(distinct) <= MOST_ARMS:
             raise DeconfoundError(
                 f"Treatment {name!r} has {len(distinct)} values, {listing(map(parsing.spelling, distinct))}, which "
-                "could be separate arms or amounts of a dose. Say treatment_type='discrete' or treatment_type='continuous'."
+                "could be separate arms or amounts of a dose. Say treatment_type='discrete' or "
+                "treatment_type='continuous'."
             )
         if kind != "discrete":
             if len(distinct) < 3:
@@ -121,12 +122,14 @@ def read_outcome(
     _require_variation("outcome", name, levels)
     if len(levels) > 2:
         raise DeconfoundError(
-            f"Outcome {name!r} has the levels {listing(sorted(levels))}. An outcome must be a number or have two levels."
+            f"Outcome {name!r} has the levels {listing(sorted(levels))}. An outcome must be a number or have two "
+            "levels."
         )
     variable, pair = _discrete(name, levels, codes)
     if spec.event is None and pair is None:
         raise DeconfoundError(
-            f"Outcome {name!r} has the levels {listing(sorted(levels))}. Say which counts as the event: event={max(levels)!r}."
+            f"Outcome {name!r} has the levels {listing(sorted(levels))}. Say which counts as the event: "
+            f"event={max(levels)!r}."
         )
     event = pair[1] if spec.event is None and pair else variable.number_of(spec.event)
     return Variable(name, levels, event, variable.aliases), np.where(np.isnan(numbers), np.nan, numbers == event)

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
+from unicodedata import normalize
 
-from deconfound.errors import DeconfoundError, listing, require_choice
+from deconfound.errors import DeconfoundError, listing, require_choice, require_count
 
 ESTIMANDS = ("ate", "att", "atc", "overlap")
 
@@ -37,10 +38,9 @@ class Spec:
         require_choice("missing_outcome", self.missing_outcome, ("correct", "drop"))
         if self.treatment_type is not None:
             require_choice("treatment_type", self.treatment_type, ("discrete", "continuous"))
-        if not isinstance(self.level, Real) or not 0 < self.level < 1:
+        if not isinstance(self.level, Real) or not 0 < float(self.level) < 1:
             raise DeconfoundError(f"level must lie between 0 and 1, such as 0.95. It is {self.level!r}.")
-        if not isinstance(self.seed, Integral) or self.seed < 0:
-            raise DeconfoundError(f"seed must be a whole number, 0 or more. It is {self.seed!r}.")
+        require_count("seed", self.seed, 0)
         if not self.covariates:
             raise DeconfoundError(
                 "Name the covariates: columns, fixed before treatment, that may affect both it and the "
@@ -54,8 +54,9 @@ class Spec:
 
 
 def plain(text: object) -> str:
-    """The form in which names and levels are compared: letter case and spacing aside."""
-    return " ".join(str(text).split()).casefold()
+    """The form in which names and levels are compared: letter case, spacing, Unicode form and a full stop aside."""
+    words = " ".join(normalize("NFKC", str(text)).split()).casefold()
+    return words[:-1] if words.endswith(".") and words[-2:-1].isalpha() else words
 
 
 class Names:

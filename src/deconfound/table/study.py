@@ -114,10 +114,10 @@ def load_study(data: Any, spec: Spec, fewest_in_arm: int) -> Study:
     names = [covariate.name for covariate in encoding.covariates]
     design = design_of(source, seen.sizes, names, [styles[name] for name in names], encoding, included)
     design = design.held()
-    digest = hashlib.sha256(np.concatenate([rows.t, rows.y, rows.weight]))
+    digest = hashlib.sha256(np.concatenate([rows.t, rows.y, rows.weight]).data)
     for block, x in design.blocks():  # this also finds any bad value that the sample missed
         tasks.report("Checking", block.stop / len(rows.t))
-        digest.update(x)
+        digest.update(x.data)
     outline = Outline(
         spec,
         treatment,
@@ -150,7 +150,8 @@ def check_sizes(rows: Rows, treatment: Variable, outcome: Variable, fewest_in_ar
             )
     if not treatment.levels and (len(t) < FEWEST_DOSE_ROWS or len(np.unique(t)) < 3):
         raise DeconfoundError(
-            f"Too few rows: a curve needs {FEWEST_DOSE_ROWS} with an outcome, at three doses or more. There are {len(t)}."
+            f"Too few rows: a curve needs {FEWEST_DOSE_ROWS} with an outcome, at three doses or more. There are "
+            f"{len(t)}."
         )
     if cluster is not None and (count := len(np.unique(cluster))) < FEWEST_CLUSTERS:
         raise DeconfoundError(
