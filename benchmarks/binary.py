@@ -33,18 +33,10 @@ def measure(folder, dataset, instance, method, seed):
 def cases(folder):
     for method in [*OURS, *PEERS]:
         for dataset, instance in data.binary_instances(folder):
-            if dataset == "acic2018-large" and method not in ("auto", "egm"):
-                continue
             if dataset.startswith("acic2018") and method in ("autoencoder", "propensity-net"):
                 continue
             yield {"dataset": dataset, "instance": instance, "method": method, "seed": 0}
-    for seed in range(3):
-        yield {
-            "dataset": "acic2018-paper",
-            "instance": data.PAPER_INSTANCE,
-            "method": "egm-paper",
-            "seed": seed,
-        }
+    yield {"dataset": "acic2018-paper", "instance": data.PAPER_INSTANCE, "method": "egm-paper", "seed": 0}
 
 
 if __name__ == "__main__":

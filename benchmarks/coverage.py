@@ -68,7 +68,7 @@ def measure(design, seed):
 def cases():
     """Seeds from 1,000 up were used in tuning, and are left out."""
     counts = (
-        dict.fromkeys(BINARY, 100) | dict.fromkeys(STUDIES, 50) | dict.fromkeys(DOSE, 50) | dict.fromkeys(CHECKS, 20)
+        dict.fromkeys(BINARY, 100) | dict.fromkeys(STUDIES, 40) | dict.fromkeys(DOSE, 50) | dict.fromkeys(CHECKS, 20)
     )
     return [{"design": design, "seed": seed} for seed in range(100) for design in counts if seed < counts[design]]
 

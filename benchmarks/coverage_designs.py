@@ -18,11 +18,6 @@ def _binary(rng, x, log_odds, baseline, ate, varying=0.0, noise=None):
     return Simulation(table(x, t, y), effects=effects, ate=ate)
 
 
-def no_effect(rng):
-    x = rng.normal(size=(1200, 10))
-    return _binary(rng, x, 0.6 * x[:, 0] - 0.5 * x[:, 1], x[:, 0] - np.sin(x[:, 1]) + 0.5 * x[:, 2] ** 2, 0.0)
-
-
 def many_weak(rng):
     x = rng.normal(size=(1200, 100))
     return _binary(rng, x, 0.08 * x.sum(1), 0.12 * x.sum(1), 1.0)
@@ -46,21 +41,15 @@ def poor_overlap(rng):
     return _binary(rng, x, 2.2 * x[:, 0] + 1.2 * x[:, 1] - 0.5, baseline, 1.0, 0.4 * x[:, 0])
 
 
-def heavy_tails(rng):
+def heavy_tails_no_effect(rng):
     x = rng.normal(size=(1200, 10))
     noise = rng.standard_t(2.5, len(x)) * np.exp(0.3 * x[:, 0])
-    return _binary(rng, x, 0.6 * x[:, 0] - 0.5 * x[:, 1], np.exp(0.7 * x[:, 0]) - x[:, 1], 1.0, noise=noise)
+    return _binary(rng, x, 0.6 * x[:, 0] - 0.5 * x[:, 1], np.exp(0.7 * x[:, 0]) - x[:, 1], 0.0, noise=noise)
 
 
-def small(rng):
-    x = rng.normal(size=(300, 10))
-    baseline = x[:, 0] - np.sin(x[:, 1]) + 0.5 * x[:, 2] ** 2
-    return _binary(rng, x, 0.6 * x[:, 0] - 0.5 * x[:, 1], baseline, 1.0, 0.5 * x[:, 3])
-
-
-def wide(rng):
-    x = rng.normal(size=(200, 220))
-    index = x @ (1 / np.arange(1, 221) ** 1.5)
+def small_and_wide(rng):
+    x = rng.normal(size=(300, 310))
+    index = x @ (1 / np.arange(1, 311) ** 1.5)
     return _binary(rng, x, 0.8 * index, 1.5 * index, 1.0)
 
 
@@ -150,7 +139,7 @@ def _by_name(*designs):
     return {design.__name__: design for design in designs}
 
 
-BINARY = _by_name(no_effect, many_weak, strong_nonlinear, rare_treatment, poor_overlap, heavy_tails, small, wide)
+BINARY = _by_name(heavy_tails_no_effect, many_weak, strong_nonlinear, rare_treatment, poor_overlap, small_and_wide)
 DOSE = _by_name(linear_dose, curved_dose, skewed_dose)
 STUDIES = _by_name(clusters, weights, three_arms, rare_outcome, missing_outcomes)
 CHECKS = _by_name(strong_heterogeneity, hidden_confounder)

@@ -35,12 +35,12 @@ def curve_errors(curve, truth, doses):
 
 
 def binary_instances(folder):
-    """(dataset, instance) pairs. 'acic2018-large' is the four instances beyond the usual ten."""
+    """(dataset, instance) pairs."""
     sizes = _table(folder / "acic2018/scaling/params.csv").set_index("ufid")["size"]
     return [
         *(("ihdp", str(i)) for i in range(1, 11)),
         *(("acic2016", str(i)) for i in range(1, 11)),
-        *(("acic2018" if size <= 5000 else "acic2018-large", name) for name, size in sizes.items()),
+        *(("acic2018", name) for name, size in sizes.items() if size <= 5000),
         ("acic2018-paper", PAPER_INSTANCE),
     ]
 

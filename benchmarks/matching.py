@@ -55,11 +55,16 @@ def embedding(method, size):
     }[method]
 
 
-def jittered_pairs(method, seed):
-    """1,000 treated rows and a jittered control for each, scored with the outcome as an input, as in the paper."""
-    rng = np.random.default_rng(seed)
+def pairs_of_rows(rng):
+    """1,000 treated rows of two covariates and an outcome, and then a jittered control for each."""
     treated = rng.random((1000, 3))
-    rows, t = np.r_[treated, treated + rng.uniform(-0.02, 0.02, treated.shape)], np.repeat([1, 0], 1000)
+    return np.r_[treated, treated + rng.uniform(-0.02, 0.02, treated.shape)], np.repeat([1, 0], 1000)
+
+
+def jittered_pairs(method, seed):
+    """Scored with the outcome as an input, as in the paper."""
+    rng = np.random.default_rng(seed)
+    rows, t = pairs_of_rows(rng)
     train = rng.random(2000) < 0.8
     score = embedding(method, 0).set_params(random_state=seed).fit(rows[train], t[train]).predict_proba(rows)[:, 1]
     chosen = np.abs(score[:1000, None] - score[None, 1000:]).argmin(1)

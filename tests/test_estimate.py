@@ -148,6 +148,15 @@ def test_values_near_a_billion_lose_nothing(small, dose_simulation):
     assert run(data.assign(t=1e9 + 100 * data["t"])).estimate == pytest.approx(run(data).estimate / 100, rel=1e-4)
 
 
+@pytest.mark.parametrize("wild", [9999, -1e12])
+def test_one_wild_value_does_not_hide_a_confounder(simulation, wild):
+    data = simulation.data
+    clean, result = run(data), run(data.assign(x1=np.r_[wild, data["x1"][1:]]))
+    assert within(result.estimate, clean.estimate, clean.std_error, 1)
+    assert not within(run(data, exclude="x1").estimate, clean.estimate, clean.std_error)
+    assert "drawn in" in result.warnings[-1]
+
+
 BAD = [
     ({}, {"covariates": ["x1", "xx2"]}, "no column 'xx2'.*Did you mean 'x2'"),
     ({}, {"covariates": ["x1", "t"]}, "'t' is the treatment"),

@@ -112,6 +112,31 @@ def test_the_band_holds_the_curve_even_if_the_outcome_model_ignores_the_confound
     assert control < 0.2
 
 
+def test_one_wild_dose_does_not_bend_the_curve():
+    rng, zeros = np.random.default_rng(6), np.zeros(3000)
+    t = np.r_[1e4, rng.exponential(size=2999)]
+    basis, y = DoseBasis.of(t, None), rng.normal(size=3000)
+    shape = np.zeros((3000, len(basis.fit)))
+    calm, wild = (
+        DoseScores(
+            Rows(t, y, np.ones(3000), None),
+            basis,
+            fitted,
+            zeros,
+            shape,
+            np.arange(3000),
+            t.clip(0, 3),
+            zeros,
+            np.ones(3000),
+            False,
+            1.0,
+            np.zeros(()),
+        )
+        for fitted in (zeros, np.r_[500, zeros[1:]])
+    )
+    np.testing.assert_allclose(wild.curve().coef, calm.curve().coef)
+
+
 def test_the_dose_basis_holds_cubics_and_their_slopes():
     t = np.random.default_rng(5).exponential(size=500)
     basis, doses = DoseBasis.of(t, None), np.linspace(0.1, 3, 7)

@@ -69,6 +69,7 @@ def test_no_prediction_comes_from_a_model_trained_on_its_row(small):
     )
     for name in ("outcome", "treatment"):
         same = (getattr(before, name) == getattr(after, name))[0].all(2)
+        same = same[before.serving(name)]
         assert same[:, folds == 0].all()
         assert not same[:, folds == 1].all(1).any()
 

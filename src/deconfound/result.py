@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -242,8 +243,9 @@ class Result:
         # The file holds no covariates, so answer the likeliest questions that need them now.
         if self._origin is not None and found.method.kind != "plug-in" and len(found.outline.rows.t) <= 100_000:
             few = [c for c in found.outline.encoding.covariates if len(c.levels) <= 10 and c.features[0].binary]
-            for covariate in few[:SAVED_SUBGROUPS] if self._origin.path is None or self._origin.path.exists() else ():
-                self.subgroups(covariate.name)
+            with suppress(DeconfoundError):  # the data file may be gone, and the result must still be saved
+                for covariate in few[:SAVED_SUBGROUPS]:
+                    self.subgroups(covariate.name)
         return storage.to_bytes(found)
 
     def _write(self, path: str | os.PathLike[str], content: bytes) -> None:

@@ -186,7 +186,7 @@ def _warnings(outline: Outline, fit: Fit, method: methods.Described) -> list[str
                 )
             if outline.outcome.levels and (count := int(min(rows.y[own].sum(), (1 - rows.y[own]).sum()))) < 5:
                 notes.append(
-                    f"The rarer outcome occurs only {count} times in the arm {level!r}, so its risk and ratios are "
+                    f"The rarer outcome occurs {count} times in the arm {level!r}, so its risk and ratios are "
                     "unreliable."
                 )
         if not isinstance(scores, Matched) and method.kind != "plug-in" and (count := int(scores.bounded().sum())):

@@ -57,7 +57,7 @@ def _placebo(study: Study, rng: np.random.Generator) -> Study:
 def _with_noise(study: Study, rng: np.random.Generator) -> Study:
     x, noise = (
         _matrix(study),
-        Covariate("(noise)", "point", [], [Feature("(noise)", "number", "", 0.0, 1.0, False)]),
+        Covariate("(noise)", "point", [], [Feature("(noise)", "number", "", 0.0, 1.0, False)], None),
     )
     return _with_columns(
         study, np.c_[x, rng.standard_normal(len(x), np.float32)], [*study.outline.encoding.covariates, noise]

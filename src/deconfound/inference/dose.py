@@ -94,7 +94,11 @@ class DoseScores:
 
     @cached_property
     def _weight(self) -> np.ndarray:
-        weight = self.rows.weight * self.response
+        t, points = (
+            self.rows.t,
+            self.basis.points,
+        )  # the odd dose beyond them has a residual that no model can vouch for
+        weight = self.rows.weight * self.response * (t >= points.min()) * (t <= points.max())
         return weight * weight.sum() / (weight @ weight)
 
     @cached_property
@@ -127,9 +131,7 @@ class DoseScores:
         whole dose effect allows, and gives the variance: the models have fitted the noise in those
         directions, which flat residuals would hide. The regression's Gram matrix comes third.
         """
-        total = np.nan_to_num(self.rows.y - self.baseline)
-        reach = (self.rows.t >= self.basis.points.min()) & (self.rows.t <= self.basis.points.max())
-        targets = np.c_[self.residual, np.where(reach, total, self.residual + self._edge())]
+        targets = np.c_[self.residual, np.nan_to_num(self.rows.y - self.baseline)]
         gram = moments = np.zeros(())
         for rows, design in self._blocks():
             weighted = design.T * self._weight[rows]
@@ -147,11 +149,6 @@ class DoseScores:
             evidence.append(-0.5 * ((count - 5) * np.log(error) + price))
         for_residual, for_total = np.tensordot(softmax(evidence, axis=0).T, inverses, 1)
         return for_residual, for_total, gram
-
-    def _edge(self) -> np.ndarray:
-        """The plug-in's shape at the nearer end of the grid, for doses beyond it."""
-        ends = self.basis(np.array([self.basis.points.min(), self.basis.points.max()])) @ self.shape.mean(0)
-        return np.where(self.rows.t < self.basis.points.min(), *ends)
 
     @cached_property
     def _mean_slope(self) -> np.ndarray:

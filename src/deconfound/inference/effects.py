@@ -71,11 +71,9 @@ class ArmMeans:
             for arm, estimate in sorted(self.differences(values, slope).items(), key=lambda item: levels[item[0]]):
                 row = effect_row(f"{kind}: {levels[arm]} vs {levels[self.control]}", estimate, level, joint)
                 if kind.endswith("ratio"):
-                    row = _back(row, np.exp, np.exp(estimate.value))
-                    if min(risks[[arm, self.control]]) < 1e-6 or (
-                        kind == "odds ratio" and max(risks[[arm, self.control]]) > 1 - 1e-6
-                    ):
-                        row = {"contrast": row["contrast"]}  # an arm without events has no ratio
+                    pair = risks[[arm, self.control]]
+                    undefined = pair.min() < 1e-6 or (kind == "odds ratio" and pair.max() > 1 - 1e-6)
+                    row = {"contrast": row["contrast"]} if undefined else _back(row, np.exp, np.exp(estimate.value))
                 rows.append(row)
         for arm in [self.control, *sorted(self.treated, key=levels.__getitem__)]:
             value, error = self.values[arm], np.sqrt(self.covariance[arm, arm])

@@ -100,7 +100,7 @@ def fit_members(
     seeds = rng.integers(2**31 - len(members), size=len(indices))
     jobs = []
     for m, member in enumerate(members):
-        together = member.batched and on_accelerator()
+        together = member.network and on_accelerator()
         for group in [range(len(indices))] if together else [[k] for k in range(len(indices))]:
             samples = [
                 Sample(np.empty(0), rows.t[i], rows.y[i], rows.weight[i], coding, binary, int(seeds[k]) + m)
@@ -108,7 +108,7 @@ def fit_members(
             ]
             jobs.append((group, m, partial(_fit, member, design, samples, [indices[k] for k in group])))
     # A network goes first, so that it compiles while the other learners keep the cores busy.
-    jobs.sort(key=lambda job: (job[1] > 0 or job[0][0] > 0, members[job[1]].batched))
+    jobs.sort(key=lambda job: (job[1] > 0 or job[0][0] > 0, members[job[1]].network))
     fitted: dict[tuple[int, int], Fitted] = {}
     for (group, m, _), models in zip(jobs, tasks.run("Training", [job[2] for job in jobs], n_jobs), strict=True):
         fitted |= {(k, m): model for k, model in zip(group, models, strict=True)}

@@ -209,10 +209,10 @@ def egm_members(model: CausalEGM, *, single: bool = False) -> list[Member]:
     """The model as members of a stack: at two strengths of penalty, for held-out loss to choose between."""
     trainer = _Trainer.of(model)
     if trainer.paper:
-        return [Member("egm", trainer, width=2 * MOST_COLUMNS)]
+        return [Member("egm", trainer, width=2 * MOST_COLUMNS, network=True)]
     if single or {"sparsity", "weight_decay"} & set(trainer.overrides):
-        return [Member("egm", trainer, batched=True)]
+        return [Member("egm", trainer, network=True)]
     return [
-        Member("egm-flexible", replace(trainer, sparser=0.85, smoother=0.4), batched=True),
-        Member("egm-smooth", replace(trainer, sparser=1.2, smoother=2.0), batched=True),
+        Member("egm-flexible", replace(trainer, sparser=0.85, smoother=0.4), network=True),
+        Member("egm-smooth", replace(trainer, sparser=1.2, smoother=2.0), network=True),
     ]

@@ -25,7 +25,7 @@ class Member:
     fit: Callable[[Sequence[Sample]], Sequence[Model]]
     roles: tuple[str, ...] = BOTH
     width: int = 400  # wider tables are screened to this many columns
-    batched: bool = False  # can an accelerator train all folds at once?
+    network: bool = False  # a CausalEGM, whose folds an accelerator can train at once
 
 
 @dataclass(frozen=True)

@@ -1,28 +1,35 @@
 """Linear and logistic regression whose ridge penalties are learned from the evidence."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy.linalg import lapack
 from scipy.special import expit, logit
 
 from deconfound import tasks
-from deconfound.learners.scaling import row_blocks
+from deconfound.learners.scaling import BLOCK_CELLS
 
 
-def _moments(x: np.ndarray, weight: np.ndarray, working: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    gram, moment = np.zeros((x.shape[1],) * 2), np.zeros(x.shape[1])
-    for block in row_blocks(x):
+def _blocks(parts: Sequence[np.ndarray]) -> Iterator[tuple[slice, np.ndarray]]:
+    """The parts side by side, a few rows at a time."""
+    size = max(1, BLOCK_CELLS // sum(part.shape[1] for part in parts))
+    for first in range(0, len(parts[0]), size):
         tasks.checkpoint()
-        root = np.sqrt(weight[block])
-        scaled = x[block] * root[:, None]
-        gram += scaled.T @ scaled
-        moment += (root * working[block]) @ scaled
+        rows = slice(first, first + size)
+        yield rows, np.concatenate([part[rows] for part in parts], axis=1, dtype=float)
+
+
+def _moments(parts: Sequence[np.ndarray], weight: np.ndarray, working: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    gram = moment = np.zeros(())
+    for rows, block in _blocks(parts):
+        root = np.sqrt(weight[rows])
+        block *= root[:, None]
+        gram, moment = gram + block.T @ block, moment + (root * working[rows]) @ block
     return gram, moment
 
 
-def _linear(x: np.ndarray, coef: np.ndarray) -> np.ndarray:
-    return np.concatenate([x[block] @ coef for block in row_blocks(x)])
+def _linear(parts: Sequence[np.ndarray], coef: np.ndarray) -> np.ndarray:
+    return np.concatenate([block @ coef for _, block in _blocks(parts)])
 
 
 def _step_size(
@@ -58,7 +65,7 @@ def fit(
     `eased` then all but lifts the first group's penalty if that group clearly matters. Prediction
     barely suffers, and many weak confounders no longer leave a bias by being shrunk together.
     """
-    x = np.concatenate([np.ones((len(y), 1), np.float32), free, *groups], axis=1)
+    x = [np.ones((len(y), 1), np.float32), free, *groups]
     member = np.repeat(np.arange(len(groups) + 1), [1 + free.shape[1], *(g.shape[1] for g in groups)])
     weight = weight * weight.sum() / (weight @ weight)  # sums to the effective number of rows
     rows, sizes = weight.sum(), np.bincount(member, minlength=len(groups) + 1)

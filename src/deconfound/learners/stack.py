@@ -1,7 +1,7 @@
 """The stack of learners behind `method="auto"`, and the average of its fold models."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, is_classifier
 from deconfound.errors import DeconfoundError, require_choice, require_count
 from deconfound.learners.crossfit import Fitted
 from deconfound.learners.egm import CausalEGM, egm_members
-from deconfound.learners.members import BUILT_IN, Member, built_in, foreign
+from deconfound.learners.members import BOTH, BUILT_IN, Member, built_in, foreign
 
 
 class Stack(BaseEstimator):
@@ -47,7 +47,10 @@ def members_of(stack: Stack, discrete: bool, binary: bool) -> list[Member]:
             members += egm_members(learner)
         else:
             require_choice("learner", learner, ["egm", *BUILT_IN])
-            members += egm_members(CausalEGM()) if learner == "egm" else [built_in(learner)]
+            # Trees cannot extrapolate along a dose, so there they only mend what the splines leave.
+            aside = learner == "trees" and not discrete and "splines" in stack.learners
+            roles = ("treatment",) if aside else BOTH
+            members += egm_members(CausalEGM()) if learner == "egm" else [built_in(learner, roles)]
     for role, two_valued in (("outcome", binary), ("treatment", discrete)):
         for estimator in getattr(stack, role):
             name = type(estimator).__name__
@@ -60,6 +63,10 @@ def members_of(stack: Stack, discrete: bool, binary: bool) -> list[Member]:
             members.append(foreign(name, estimator, role))
         if not any(role in member.roles for member in members):
             raise DeconfoundError(f"The stack has no learner for the {role}.")
+    # CausalEGM's treatment head has seen the outcome's noise, which it would pass into the weights as
+    # a bias. So it models the treatment only where nothing else does.
+    if any("treatment" in member.roles and not member.network for member in members):
+        members = [replace(member, roles=("outcome",)) if member.network else member for member in members]
     return members
 
 

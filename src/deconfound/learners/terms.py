@@ -5,7 +5,7 @@ alternates a cheap scan of all columns with exact forward and backward selection
 promising terms. Few parameters mean little noise, and sane extrapolation where overlap is poor.
 """
 
-from functools import cache
+from functools import cache, lru_cache
 from itertools import product
 
 import numpy as np
@@ -51,7 +51,7 @@ class _Search:
         self.y = y * self.root
         self.menu = cache(lambda j: _menu(j, columns[j, :5000], smooth=j >= covariates))
         self.price = cache(self._price)
-        self.factor = cache(lambda item: factor(columns[item[0]], *item[1:]))
+        self.factor = lru_cache(10_000_000 // len(y))(lambda item: factor(columns[item[0]], *item[1:]))
         tame = columns.clip(-3, 3)
         self.probes = np.concatenate([columns, tame * tame, np.sin(2 * tame)])
         self.probes -= self.probes.mean(1, keepdims=True)

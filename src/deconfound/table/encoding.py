@@ -13,6 +13,7 @@ from deconfound.table.spec import plain
 
 ALL_INDICATORS = 64  # with more levels, only the commonest get an indicator
 COMMON_INDICATORS = 16
+WILD = 5  # a standard deviation of this many times the range of the middle 98%
 
 
 @dataclass(frozen=True)
@@ -45,16 +46,33 @@ def _feature(column: str, kind: str, values: np.ndarray, level: str = "") -> Fea
     return Feature(column, kind, level, float(centre), float(scale), binary)
 
 
+def _fences(values: np.ndarray) -> tuple[float, float] | None:
+    """Set only if a few values are so wild that, on their scale, all the others would look alike."""
+    low, high = np.quantile(values, 0.01, method="higher"), np.quantile(values, 0.99, method="lower")
+    width = high - low
+    if width <= 0 or np.mean(((values - low) / width).clip(-1e9, 1e9) ** 2) < WILD**2:
+        return None
+    return float(low - width / 4), float(high + width / 4)
+
+
+def _drawn_in(values: np.ndarray, fences: tuple[float, float] | None) -> np.ndarray:
+    if fences is None:
+        return values
+    inside, unit = values.clip(*fences), (fences[1] - fences[0]) / 30
+    return inside + unit * np.arcsinh(np.arcsinh((values - inside) / unit))
+
+
 @dataclass(frozen=True)
 class Covariate:
     name: str
     style: str
     levels: list[str]  # commonest first
     features: list[Feature]  # empty if the column is constant
+    fences: tuple[float, float] | None  # beyond which wild values are drawn in
 
     @classmethod
     def fit(cls, name: str, column: parsing.Column, style: str) -> Self:
-        features, levels = [], []
+        features, levels, fences = [], [], None
         if style == parsing.LEVELS:
             codes, names = parsing.levels(column)
             missing, counts = codes < 0, np.bincount(codes[codes >= 0], minlength=len(names))
@@ -70,10 +88,11 @@ class Covariate:
             values = parsing.numbers(name, column, style)
             missing = np.isnan(values)
             if not missing.all() and np.nanmin(values) < np.nanmax(values):
-                features = [_feature(name, "number", values)]
+                fences = _fences(values[~missing])
+                features = [_feature(name, "number", _drawn_in(values, fences))]
         if missing.any() and not missing.all():
             features.append(_feature(name, "missing", missing.astype(float)))
-        return cls(name, style, levels, features)
+        return cls(name, style, levels, features, fences)
 
     @cached_property
     def _number_of(self) -> dict[str, int]:
@@ -86,7 +105,7 @@ class Covariate:
             missing = codes < 0
             values = np.array([*(self._number_of.get(plain(name), np.nan) for name in names), np.nan])[codes]
         else:
-            values = parsing.numbers(self.name, column, style)
+            values = _drawn_in(parsing.numbers(self.name, column, style), self.fences)
             missing = np.isnan(values)
         for feature in self.features:
             if feature.kind == "level":

@@ -20,6 +20,8 @@ def is_identifier(covariate: Covariate, column: parsing.Column) -> bool:
         return False
     if covariate.style == parsing.LEVELS:
         return len(covariate.levels) > 0.95 * len(column)
+    if covariate.style not in parsing.PATTERNS or parsing.is_date(column):
+        return False
     values = parsing.numbers(covariate.name, column, covariate.style)
     if (values != np.round(values)).any() or len(np.unique(values)) < len(values):
         return False

@@ -13,7 +13,7 @@ import pyarrow as pa
 from deconfound.errors import DeconfoundError
 from deconfound.table.spec import plain
 
-BATCH_CELLS = 16_000_000
+BATCH_CELLS = 8_000_000
 UNNAMED = "unnamed_"
 
 

@@ -1,11 +1,12 @@
 """A validated study: who is analysed, with what treatment, outcome and covariates."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from deconfound import tasks
 from deconfound.errors import DeconfoundError, listing
@@ -113,11 +114,13 @@ def load_study(data: Any, spec: Spec, fewest_in_arm: int) -> Study:
     warnings += _check_leaks(seen, included, encoding, treatment, t, outcome, y)
     names = [covariate.name for covariate in encoding.covariates]
     design = design_of(source, seen.sizes, names, [styles[name] for name in names], encoding, included)
+    seen = replace(seen, sample=seen.sample.select([]))
     design = design.held()
     digest = hashlib.sha256(np.concatenate([rows.t, rows.y, rows.weight]).data)
     for block, x in design.blocks():  # this also finds any bad value that the sample missed
         tasks.report("Checking", block.stop / len(rows.t))
         digest.update(x.data)
+    pa.default_memory_pool().release_unused()
     outline = Outline(
         spec,
         treatment,
@@ -185,6 +188,11 @@ def _encode(seen: Survey, included: np.ndarray, names: list[str], styles: dict[s
             )
     if not covariates:
         raise DeconfoundError(f"There is nothing to adjust for: {listing(names)} are constant or identify rows.")
+    if wild := [covariate.name for covariate in covariates if covariate.fences]:
+        warnings.append(
+            f"A few values of {listing(wild)} lie so far from the rest that they were drawn in, keeping their order. "
+            "If they are codes for a missing value, empty those cells."
+        )
     if constant:
         warnings.append(f"Left out as constant or empty: {listing(constant)}.")
     encoding = Encoding(covariates)
