@@ -58,11 +58,10 @@ if __name__ == "__main__":
     options.add_argument("--authors-python", help="a Python with the causalegm package")
     options.add_argument("--peers-python", default=sys.executable, help="a Python with EconML and stochtree")
     options.add_argument("--iterations", type=int, default=3000, help="of the published recipe, to time")
-    options.add_argument("--machine", default="cpu", help="a label for the results")
     args = options.parse_args()
 
-    def measure(work, machine):
+    def measure(work):
         with tempfile.TemporaryDirectory() as scratch:
             return WORK[work](args, Path(scratch))
 
-    runner.run("speed", [{"work": work, "machine": args.machine} for work in WORK], measure, args)
+    runner.run("speed", [{"work": work} for work in WORK], measure, args)
