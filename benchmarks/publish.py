@@ -89,13 +89,8 @@ def ablations():
 
 def reconstruction():
     names = ("held_out", "optimum", "total_variance")
-    return markdown(
-        {
-            "measured": {name.replace("_", " "): row[name] for name in names}
-            for row in runner.read("paper")
-            if "held_out" in row
-        }
-    )
+    rows = [row for row in runner.read("paper") if "held_out" in row]
+    return markdown({row["variant"]: {name.replace("_", " "): row[name] for name in names} for row in rows})
 
 
 def binary():
@@ -214,9 +209,9 @@ def speed():
         if "authors_iteration_ms" in row:
             theirs = row["authors_iteration_ms"]
             cells["beside it"] = (
-                f"The authors' 30,000 iterations: {30 * theirs:.0f} s, {30 * theirs / row['ours']:.1f} times ours. One iteration "
-                f"of the published recipe: {theirs:.1f} ms there, {row['paper_iteration_ms']:.2f} ms here, "
-                f"{theirs / row['paper_iteration_ms']:.1f} times as fast"
+                f"The authors' 30,000 iterations: {30 * theirs:.0f} s, {30 * theirs / row['ours']:.1f} times ours. "
+                f"One iteration of the published recipe: {theirs:.1f} ms there, {row['paper_iteration_ms']:.2f} ms "
+                f"here, {theirs / row['paper_iteration_ms']:.1f} times as fast"
             )
         if "bcf" in row:
             cells["beside it"] = f"EconML's causal forest {row['causal-forest']:.1f} s; BCF {row['bcf']:.1f} s"

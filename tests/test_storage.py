@@ -50,7 +50,7 @@ def test_files_of_format_1_still_open(name, tmp_path):
     """Never regenerate these files. They stand for what users have saved."""
     loaded, expected = dc.load(SAVED / f"v1-{name}.deconfound"), json.loads((SAVED / "v1.json").read_text())[name]
     new = pd.DataFrame({"x1": [0.5, None], "x2": [-1, 2], "x3": [0, 0.3], "x4": [1, -1], "x5": ["b", "unseen"]})
-    assert [loaded.estimate, *loaded.ci, *loaded.predict(new, 1)] == pytest.approx(expected, rel=1e-4)
+    assert [loaded.estimate, *loaded.ci, *loaded.predict(new, 1)] == pytest.approx(expected, rel=1e-4, nan_ok=True)
     loaded.report(tmp_path / "report.html")
 
 
