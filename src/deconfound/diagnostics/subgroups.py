@@ -31,11 +31,11 @@ def grouping(name: str, column: parsing.Column, style: str) -> tuple[np.ndarray,
             ends = np.unique(np.quantile(present, [0.25, 0.5, 0.75, 1], method="lower"))
         codes = np.where(np.isnan(values), -1, ends.searchsorted(values))
         dated = style not in parsing.PATTERNS or parsing.is_date(column)
-        show = (
-            (lambda v: str(np.datetime64(int(v), "D")))
-            if dated
-            else (lambda v: f"{v:.6g}" if abs(v) < 1e6 else f"{v:.0f}")
-        )
+        decimals = max(2 - int(np.floor(np.log10(np.diff(ends).min()))), 0) if len(ends) > 1 else 6
+
+        def show(value: float) -> str:
+            return str(np.datetime64(int(value), "D")) if dated else f"{round(value, decimals):.15g}"
+
         lows = [values[codes == k].min() for k in range(len(ends))]
         names = [
             show(low) if low == high else f"{show(low)} to {show(high)}" for low, high in zip(lows, ends, strict=True)

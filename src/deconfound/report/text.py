@@ -255,7 +255,7 @@ def summary(found: Findings) -> str:
     blocks = ["\n".join(map(wrap, lead)), table("Effects", found.effects())]
     if isinstance(found.fit.answer, Curve):
         where = supported_range(found.fit.answer.support)
-        title = f"Mean outcome if everyone had each dose (supported {where or 'nowhere'})"
+        title = f"Mean outcome if everyone had each dose (supported {'without a gap ' + where if where else 'nowhere'})"
         blocks.append(table(title, curve_excerpt(found).drop(columns=["band_low", "band_high"])))
     if rest := [warning for warning in found.warnings if warning not in lead]:
         blocks.append("\n".join(["Warnings", *(wrap(warning, "  - ") for warning in rest)]))
