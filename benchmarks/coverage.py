@@ -1,4 +1,4 @@
-"""Do the default method's 95% intervals and bands hold the truth? Simulated designs, many times over."""
+"""Do the 95% intervals and bands hold the truth? Simulated designs, many times over."""
 
 import numpy as np
 
@@ -34,9 +34,9 @@ def _dose(study, result):
     }
 
 
-def _study(design, rng, seed):
+def _study(design, rng, method, seed):
     data, options, truths, careless = STUDIES[design](rng)
-    effects = dc.estimate(data, "t", "y", "x*", seed=seed, **options).effects[: len(truths)]
+    effects = dc.estimate(data, "t", "y", "x*", method=method, seed=seed, **options).effects[: len(truths)]
     first = effects.iloc[0]
     row = _interval(*first[["estimate", "std_error", "ci_low", "ci_high"]], truths[0])
     held = (effects["ci_low"] <= truths) & (truths <= effects["ci_high"])
@@ -47,9 +47,9 @@ def _study(design, rng, seed):
     return row
 
 
-def _check(design, rng, seed):
+def _check(design, rng, method, seed):
     study, strength = CHECKS[design](rng)
-    result = dc.estimate(study.data, "t", "y", "x*", seed=seed)
+    result = dc.estimate(study.data, "t", "y", "x*", method=method, seed=seed)
     row = _interval(result.estimate, result.std_error, *result.ci, study.ate)
     if strength:
         bounds = result.sensitivity(*strength).iloc[0]
@@ -57,12 +57,13 @@ def _check(design, rng, seed):
     return row | {"heterogeneity_p": result.heterogeneity()["p_value"][0]}
 
 
-def measure(design, seed):
+def measure(design, method, seed):
     rng = np.random.default_rng([seed, *design.encode()])
     if design in STUDIES or design in CHECKS:
-        return (_study if design in STUDIES else _check)(design, rng, seed)
+        return (_study if design in STUDIES else _check)(design, rng, method, seed)
     study = (BINARY | DOSE)[design](rng)
-    return (_binary if design in BINARY else _dose)(study, dc.estimate(study.data, "t", "y", "*", seed=seed))
+    result = dc.estimate(study.data, "t", "y", "*", method=method, seed=seed)
+    return (_binary if design in BINARY else _dose)(study, result)
 
 
 def cases():
@@ -70,7 +71,13 @@ def cases():
     counts = (
         dict.fromkeys(BINARY, 100) | dict.fromkeys(STUDIES, 40) | dict.fromkeys(DOSE, 50) | dict.fromkeys(CHECKS, 20)
     )
-    return [{"design": design, "seed": seed} for seed in range(100) for design in counts if seed < counts[design]]
+    return [
+        {"design": design, "method": method, "seed": seed}
+        for method in ("auto", "egm")
+        for seed in range(100)
+        for design in counts
+        if seed < counts[design] and (method == "auto" or design not in CHECKS)
+    ]
 
 
 if __name__ == "__main__":

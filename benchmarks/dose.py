@@ -1,4 +1,4 @@
-"""Dose-response curves: the CausalEGM paper's Table 1, and Table 3, without the round trip."""
+"""Dose-response curves: the CausalEGM paper's Table 1, its ablations (Tables 3 and 4) and its latent sizes (Appendix D)."""
 
 import numpy as np
 
@@ -8,10 +8,20 @@ from benchmarks.baselines import BASELINES
 
 SEEDS = range(5)  # the defaults were tuned on seeds from 100 up
 PAPER_LATENT = {"sun": (2, 2, 2, 4), "colangelo-lee": (5, 5, 5, 5)}
+LOSSES = {
+    "gan+latent": {"covariate_gan": True},
+    "gan-only": {"covariate_gan": True, "latent_reconstruction": False},
+    "neither": {"latent_reconstruction": False},
+}
+SIZES = {
+    "-".join(map(str, sizes)): {"latent_sizes": sizes}
+    for sizes in [(3, 3, 3, 21), (5, 5, 5, 35), (5, 1, 1, 7), (10, 1, 1, 7)]
+}
+VARIANTS = {"default": {}, "no-round-trip": {"round_trip": 0}} | LOSSES | SIZES
 
 
 def configured(method, dataset, variant):
-    settings = {"round_trip": 0} if variant == "no-round-trip" else {}
+    settings = VARIANTS[variant]
     if method == "egm-paper":
         return dc.CausalEGM.paper(**{"latent_sizes": PAPER_LATENT.get(dataset)} | settings)
     return dc.CausalEGM(**settings) if method == "egm" else method
@@ -45,6 +55,10 @@ def cases():
         yield from block(data.DOSE_SETS, method, "default", SEEDS)
     for method in ("egm", "egm-paper"):
         yield from block(data.DOSE_SETS, method, "no-round-trip", SEEDS[:3])
+    for variant in LOSSES:
+        yield from block(data.DOSE_SETS[:2], "egm-paper", variant, SEEDS[:3])
+    for variant in SIZES:
+        yield from block(data.DOSE_SETS[:1], "egm-paper", variant, SEEDS[:3])
 
 
 if __name__ == "__main__":

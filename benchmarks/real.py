@@ -25,18 +25,18 @@ FROM_R = {
 MATCHIT_BEFORE = [-0.3094, 0.0550, -0.8263, 0.2450, -0.7211, -0.2903]
 
 
-def analyse(folder, study):
+def analyse(folder, study, method):
     if study.startswith("nsw-cps"):
         treated = pd.read_stata(folder / "lalonde/nsw_dw.dta").query("treat == 1")
         table = pd.concat([treated, pd.read_stata(folder / "lalonde/cps_controls.dta")], ignore_index=True)
-        return dc.estimate(table, "treat", "re78", "*", exclude="data_id", estimand=study[-3:])
+        return dc.estimate(table, "treat", "re78", "*", exclude="data_id", estimand=study[-3:], method=method)
     file, treatment, outcome, options = {
         "nhefs": ("nhefs/NHEFS.csv", "qsmk", "wt82_71", {"covariates": NHEFS}),
         "rhc": ("rhc/rhc.csv", "swang1", "dth30", {"exclude": RHC_AFTERWARDS, "control": "No RHC"}),
         "jobcorps": ("jobcorps/emp_app.csv", "d", "y", {}),
         "nmes": ("nmes/nmes_data.csv", "packyears", "TOTALEXP", {"weights": "HSQACCWT", "categorical": NMES_CODES}),
     }[study]
-    return dc.estimate(folder / file, treatment, outcome, **{"covariates": "*"} | options)
+    return dc.estimate(folder / file, treatment, outcome, method=method, **{"covariates": "*"} | options)
 
 
 def against_r(folder):
@@ -64,12 +64,12 @@ def against_r(folder):
     }
 
 
-def measure(args, study):
+def measure(args, study, method):
     if study == "r-matching":
         return against_r(args.data)
-    result = analyse(args.data, study)
+    result = analyse(args.data, study, method)
     if args.reports:
-        result.report(args.reports / f"{study}.html")
+        result.report(args.reports / f"{study}-{method}.html")
     row = {name: result.to_dict()[name] for name in ("n_used", "crude", "effects", "warnings")}
     if study == "jobcorps":
         published = pd.read_csv(args.data / "jobcorps/published_dose_response.csv")
@@ -83,5 +83,6 @@ if __name__ == "__main__":
     options = runner.parser(__doc__)
     options.add_argument("--reports", type=Path, help="also write each study's report to this folder")
     args = options.parse_args()
-    studies = ["nhefs", "rhc", "nsw-cps-att", "nsw-cps-ate", "jobcorps", "nmes", "r-matching"]
-    runner.run("real", [{"study": study} for study in studies], lambda study: measure(args, study), args)
+    studies = ["nhefs", "rhc", "nsw-cps-att", "nsw-cps-ate", "jobcorps", "nmes"]
+    cases = [{"study": study, "method": method} for method in ("auto", "egm") for study in studies]
+    runner.run("real", [*cases, {"study": "r-matching", "method": "matching"}], lambda **case: measure(args, **case), args)

@@ -10,8 +10,8 @@ import numpy as np
 import deconfound as dc
 from benchmarks import data, runner
 from benchmarks.processes import deconfound, timed
+from benchmarks.real import NHEFS
 
-NHEFS = "sex,race,age,education,smokeintensity,smokeyrs,exercise,active,wt71"
 ROLES = ["--treatment", "t", "--outcome", "y", "--covariates", "*"]
 PEER = (
     "import sys, pandas; from benchmarks import data, peers; "
@@ -47,7 +47,7 @@ def acic2016(args, scratch):
 
 def nhefs(args, scratch):
     command = deconfound("estimate", args.data / "nhefs/NHEFS.csv", "--treatment", "qsmk", "--outcome", "wt82_71")
-    command += ["--covariates", NHEFS, "--out", scratch / "out", "--force"]
+    command += ["--covariates", ",".join(NHEFS), "--out", scratch / "out", "--force"]
     return {name: timed(command, XDG_CACHE_HOME=str(scratch))["seconds"] for name in ("ours", "ours_again")}
 
 

@@ -23,7 +23,7 @@ def test_the_default_finds_the_effect_that_the_crude_contrast_misses(auto, simul
     effects = auto.individual_effects()["estimate"]
     assert np.mean((effects - simulation.effects) ** 2) < 0.2 * simulation.effects.var()
     assert effects.mean() == pytest.approx(auto.estimate)
-    assert all(name in auto.summary() for name in ("egm-smooth", "splines", "trees", "linear"))
+    assert all(name in auto.summary() for name in ("egm", "splines", "trees", "linear"))
     json.dumps(auto.to_dict(), allow_nan=False)
 
 

@@ -8,13 +8,15 @@ from scipy.special import expit, logit
 
 from deconfound.analysis.fit import Fit, for_all_rows
 from deconfound.analysis.nuisance import Nuisance, Units
-from deconfound.diagnostics.overlap import refuse_separation
+from deconfound.diagnostics.overlap import refuse_separation, short_of_peers
 from deconfound.inference.arms import ArmScores, floors
 from deconfound.inference.intervals import by_cluster, effective_size
 from deconfound.learners import blend
 from deconfound.learners.crossfit import each_arm
 from deconfound.learners.stack import Ensemble
 from deconfound.table.study import Rows, Study
+
+DRIFT = 0.1  # how far an extrapolated effect is typically off, in standard deviations of the individual effects
 
 
 def _link(outcomes: np.ndarray, binary: bool) -> np.ndarray:
@@ -120,6 +122,15 @@ def arm_scores(
     )
 
 
+def _extrapolation_variance(scores: ArmScores) -> np.ndarray:
+    """Where an arm has no comparable rows, all learners can miss the same trend in the effect, and so agree."""
+    rows, outcomes = scores.rows, scores.outcomes
+    lacking = short_of_peers(rows, scores.propensity, scores.estimand, scores.control).sum(0)
+    total, others = outcomes.sum(1), outcomes.shape[1] - 1
+    spread = [np.cov(own - (total - own) / others, aweights=rows.weight, ddof=0) for own in outcomes.T]
+    return np.diag((DRIFT * lacking) ** 2 * spread)
+
+
 def analyse_arms(study: Study, nuisance: Nuisance, n_jobs: int | None) -> Fit:
     outline, units, fit = study.outline, nuisance.units, nuisance.fit
     rows, control, binary = outline.rows, outline.treatment.chosen, bool(outline.outcome.levels)
@@ -138,7 +149,8 @@ def analyse_arms(study: Study, nuisance: Nuisance, n_jobs: int | None) -> Fit:
 
     by_member = {m: means(fit.outcome[:, m].mean(0)) for m in np.flatnonzero(nuisance.outcome_weights.any(1))}
     by_repeat = [means(pooling(nuisance.outcomes(r), propensity)) for r in range(len(fit.folds)) if len(fit.folds) > 1]
-    scores = replace(scores, extra=nuisance.unseen_variance(scores.values(), by_member, by_repeat))
+    unseen = nuisance.unseen_variance(scores.values(), by_member, by_repeat)
+    scores = replace(scores, extra=unseen + _extrapolation_variance(scores))
     answer, predictor = scores.means(), ArmPredictor(nuisance.ensemble, units, calibration, pooling)
     effects = for_all_rows("Individual effects", study.design, predictor.effects, len(answer.treated), n_jobs)
     if not binary:  # make them average to the estimate

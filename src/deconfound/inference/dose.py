@@ -31,7 +31,8 @@ from deconfound.inference.support import Support
 from deconfound.table.study import Rows
 
 BLOCK = 100_000
-SMOOTHED = 0.3
+SMOOTHED = 0.3  # how far the curve moves towards a fresh spline fit
+FITTED_NOISE = 0.85  # how much of the noise that such a fit would follow the models are taken to have followed
 SMOOTHING = 10.0 ** np.arange(-1.5, 8)
 MODIFICATION = 10.0 ** np.arange(0, 7)
 
@@ -94,10 +95,8 @@ class DoseScores:
 
     @cached_property
     def _weight(self) -> np.ndarray:
-        t, points = (
-            self.rows.t,
-            self.basis.points,
-        )  # the odd dose beyond them has a residual that no model can vouch for
+        # The odd dose beyond the outer points has a residual that no model can vouch for.
+        t, points = self.rows.t, self.basis.points
         weight = self.rows.weight * self.response * (t >= points.min()) * (t <= points.max())
         return weight * weight.sum() / (weight @ weight)
 
@@ -128,8 +127,7 @@ class DoseScores:
         """Maps from the regression's moments to its coefficients, averaged over the penalties.
 
         The first smooths as much as the residuals allow. The second smooths only as much as the
-        whole dose effect allows, and gives the variance: the models have fitted the noise in those
-        directions, which flat residuals would hide. The regression's Gram matrix comes third.
+        whole dose effect allows. The regression's Gram matrix comes third.
         """
         targets = np.c_[self.residual, np.nan_to_num(self.rows.y - self.baseline)]
         gram = moments = np.zeros(())
@@ -149,6 +147,11 @@ class DoseScores:
             evidence.append(-0.5 * ((count - 5) * np.log(error) + price))
         for_residual, for_total = np.tensordot(softmax(evidence, axis=0).T, inverses, 1)
         return for_residual, for_total, gram
+
+    @property
+    def _noise_operator(self) -> np.ndarray:
+        """How noise reaches the curve. The models have fitted some, which flat residuals would hide."""
+        return FITTED_NOISE * self._operators[1] + (1 - FITTED_NOISE) * self._operators[0]
 
     @cached_property
     def _mean_slope(self) -> np.ndarray:
@@ -183,7 +186,7 @@ class DoseScores:
 
     def _influences(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Each row's influence on the curve's coefficients."""
-        size, fit, operator = len(self._constant), self._fit(self.residual), self._operators[1]
+        size, fit, operator = len(self._constant), self._fit(self.residual), self._noise_operator
         share, residual = self.rows.weight / self.rows.weight.sum(), self.residual
         traced_share = share[self.traced] / share[self.traced].sum()
         level, mean_shape = share * (self.baseline - share @ self.baseline), traced_share @ self.shape
@@ -268,7 +271,7 @@ class DoseScores:
 
     def linearised(self, arm: int = 0) -> Linearised:
         count, functional = len(self.fitted), self._mean_slope
-        direction = self._operators[1][:, : len(functional)] @ functional
+        direction = self._noise_operator[:, : len(functional)] @ functional
         scale = count / self.rows.weight
         alpha = np.concatenate([design @ direction for _, design in self._blocks()]) * self._weight * scale
         influence = np.concatenate([each @ functional for _, each in self._influences()]) * scale

@@ -21,16 +21,12 @@ def by_squared_error(predictions: np.ndarray, target: np.ndarray, weight: np.nda
 
 
 def for_extrapolation(predictions: np.ndarray, target: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Weights for a curve, which asks about doses that rows did not have, and which held-out loss cannot check.
+    """Weights for a curve, which asks about doses that rows did not have.
 
-    A minor member adds little fit and can extrapolate badly, so it goes. The rest move halfway to
-    equal weights, since their errors out there are about as likely and partly cancel.
+    Squared error rewards a weaker member for noise that cancels the others' row by row. A curve averages
+    that noise away and keeps the member's bias, so the shares are squared, which favours the best.
     """
-    shares = by_squared_error(predictions, target, weight)
-    kept = shares >= min(0.1, shares.max())
-    shares[:] = 0
-    shares[kept] = (by_squared_error(predictions[kept], target, weight) + 1 / kept.sum()) / 2
-    return shares
+    return _tidy(by_squared_error(predictions, target, weight) ** 2)
 
 
 def by_likelihood(chances: np.ndarray, weight: np.ndarray) -> np.ndarray:

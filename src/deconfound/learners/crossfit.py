@@ -17,6 +17,7 @@ from deconfound.table.design import Design, Part
 from deconfound.table.study import Rows
 
 TRAINING_ROWS = 400_000  # a fold trains on a random sample of at most this many rows
+SEEDS = 2**31 - 1  # LightGBM's are 32-bit
 
 
 def training_size(columns: int) -> int:
@@ -97,13 +98,13 @@ def fit_members(
 ) -> list[list[Fitted]]:
     """Train every member on each set of allowed rows."""
     indices = [training_rows(rows, coding, mask, design.shape[1], rng) for mask in allowed]
-    seeds = rng.integers(2**31 - len(members), size=len(indices))
+    seeds = rng.integers(SEEDS, size=len(indices))
     jobs = []
     for m, member in enumerate(members):
         together = member.network and on_accelerator()
         for group in [range(len(indices))] if together else [[k] for k in range(len(indices))]:
             samples = [
-                Sample(np.empty(0), rows.t[i], rows.y[i], rows.weight[i], coding, binary, int(seeds[k]) + m)
+                Sample(np.empty(0), rows.t[i], rows.y[i], rows.weight[i], coding, binary, (int(seeds[k]) + m) % SEEDS)
                 for k, i in ((k, indices[k]) for k in group)
             ]
             jobs.append((group, m, partial(_fit, member, design, samples, [indices[k] for k in group])))

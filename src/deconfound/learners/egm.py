@@ -173,8 +173,7 @@ def _vector(values: ArrayLike, name: str, rows: int, *, numeric: bool = True) ->
 class _Trainer:
     paper: bool
     overrides: dict[str, Any]
-    sparser: float = 1.0
-    smoother: float = 1.0
+    flexible: bool = False
 
     @classmethod
     def of(cls, model: CausalEGM) -> Self:
@@ -199,20 +198,19 @@ class _Trainer:
             if self.paper
             else egm_training.tuned_recipe(len(first.y))
         )
-        recipe = replace(
-            recipe, sparsity=recipe.sparsity * self.sparser, weight_decay=recipe.weight_decay * self.smoother
-        )
+        if self.flexible:
+            recipe = replace(recipe, sparsity=0.85 * recipe.sparsity, weight_decay=0.35 * recipe.weight_decay)
         return egm_training.fit(replace(recipe, **self.overrides), samples)
 
 
 def egm_members(model: CausalEGM, *, single: bool = False) -> list[Member]:
-    """The model as members of a stack: at two strengths of penalty, for held-out loss to choose between."""
+    """The model as members of a stack. Unless `single`, a less penalised twin joins it, for held-out loss to weigh."""
     trainer = _Trainer.of(model)
     if trainer.paper:
         return [Member("egm", trainer, width=2 * MOST_COLUMNS, network=True)]
     if single or {"sparsity", "weight_decay"} & set(trainer.overrides):
         return [Member("egm", trainer, network=True)]
     return [
-        Member("egm-flexible", replace(trainer, sparser=0.85, smoother=0.4), network=True),
-        Member("egm-smooth", replace(trainer, sparser=1.2, smoother=2.0), network=True),
+        Member("egm", trainer, network=True),
+        Member("egm-flexible", replace(trainer, flexible=True), network=True),
     ]

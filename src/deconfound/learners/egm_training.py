@@ -67,10 +67,10 @@ def tuned_recipe(rows: int) -> Recipe:
         round_trip_rows=16,
         critic_steps=1,
         learning_rate=7e-3,
-        weight_decay=min(400 / rows, 2.0),
-        sparsity=max(2.1 * (rows / 5000) ** -0.1, 1.9),
+        weight_decay=min(800 / rows, 3.0),
+        sparsity=3.0,
         pooling=0.5 / rows**0.5,
-        round_trip=0.02,
+        round_trip=0.005,
         covariate_gan=False,
         latent_reconstruction=True,
     )

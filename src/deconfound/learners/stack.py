@@ -42,15 +42,16 @@ def members_of(stack: Stack, discrete: bool, binary: bool) -> list[Member]:
     for name in ("learners", "outcome", "treatment"):
         if not isinstance(getattr(stack, name), list | tuple):
             raise DeconfoundError(f"Stack's {name} must be a list.")
+    single = len(stack.learners) > 1  # the other learners then cover what a second strength of penalty would
     for learner in stack.learners:
         if isinstance(learner, CausalEGM):
-            members += egm_members(learner)
+            members += egm_members(learner, single=single)
         else:
             require_choice("learner", learner, ["egm", *BUILT_IN])
             # Trees cannot extrapolate along a dose, so there they only mend what the splines leave.
             aside = learner == "trees" and not discrete and "splines" in stack.learners
             roles = ("treatment",) if aside else BOTH
-            members += egm_members(CausalEGM()) if learner == "egm" else [built_in(learner, roles)]
+            members += egm_members(CausalEGM(), single=single) if learner == "egm" else [built_in(learner, roles)]
     for role, two_valued in (("outcome", binary), ("treatment", discrete)):
         for estimator in getattr(stack, role):
             name = type(estimator).__name__

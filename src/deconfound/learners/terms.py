@@ -50,7 +50,7 @@ class _Search:
         self.root = np.sqrt(weight / weight.mean()).astype(np.float32)
         self.y = y * self.root
         self.menu = cache(lambda j: _menu(j, columns[j, :5000], smooth=j >= covariates))
-        self.price = cache(self._price)
+        self.price, self.reach, self.ends = cache(self._price), cache(self._reach), cache(self._ends)
         self.factor = lru_cache(10_000_000 // len(y))(lambda item: factor(columns[item[0]], *item[1:]))
         tame = columns.clip(-3, 3)
         self.probes = np.concatenate([columns, tame * tame, np.sin(2 * tame)])
@@ -72,6 +72,24 @@ class _Search:
         mixed = 0 < len(covariates) < len(term)
         search = np.log(self.covariates + 1) * (len(covariates) > 0) * (1 + 0.6 * (len(covariates) - 1))
         return 2 * (1 + search + bent + 0.5 * mixed) + (0 if covariates else 2 * len(term))
+
+    def _reach(self, term: Term) -> float:
+        """A surcharge on an effect modifier that varies far more in the population than in one arm.
+
+        Such a term is mostly extrapolated there, so of two that fit alike the tamer should win.
+        """
+        own = [item[0] for item in term if item[0] >= self.covariates]
+        if not 0 < len(own) < len(term):
+            return 0.0
+        part = np.prod([self.factor(item) for item in term[: -len(own)]], 0)
+        ratio = max(np.mean((part - end.mean()) ** 2) / (end.var() + 1e-12) for end in map(part.take, self.ends(own[0])))
+        return float(np.clip(2 * (ratio - 1), 0, 30))
+
+    def _ends(self, column: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows in and out of an arm, or those with the lowest and the highest doses."""
+        values = self.columns[column]
+        low, high = np.quantile(values, [0, 1] if len(self.menu(column)) == 2 else [0.1, 0.9])
+        return np.flatnonzero(values <= low), np.flatnonzero(values >= high)
 
     def scan(self, parents: list[Term], residual: np.ndarray) -> list[tuple[Term, int]]:
         """The parents and columns whose products correlate most with the residual."""
@@ -107,7 +125,7 @@ class _Search:
         values = np.vstack([self.values(terms), self.y]).astype(float)
         values /= np.linalg.norm(values, axis=1, keepdims=True) + 1e-30
         table, inside = values @ values.T, np.zeros(len(terms), bool)
-        prices = np.array([self.price(term) for term in terms])
+        prices = np.array([self.price(term) + self.reach(term) for term in terms])
 
         def sweep(k: int) -> None:
             pivot, line = table[k, k], table[k].copy()

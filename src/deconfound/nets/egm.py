@@ -16,6 +16,7 @@ from deconfound.nets import layers, loop
 from deconfound.nets.layers import Array, Net
 
 PENALTY = 10.0
+RELIEF = 5.0  # lets the group lasso be strong enough to clear out noise, yet spare the inputs that matter
 Nets = dict[str, Net]
 
 
@@ -160,5 +161,5 @@ def step(config: Config, state: State, batch: loop.Batch) -> tuple[State, dict[s
     grads, losses = jax.grad(objective, has_aux=True)(state.model.params)
     model = loop.adam(state.model, grads, batch["rate"], config.betas, batch["decay"])
     inputs = model.params["E"][0]
-    inputs["w"] = loop.shrink_rows(inputs["w"], batch["rate"] * batch["shrink"])
+    inputs["w"] = loop.shrink_rows(inputs["w"], batch["rate"] * batch["shrink"], RELIEF)
     return State(model, critics), losses | log

@@ -64,10 +64,10 @@ def adadelta(state: Trained, grads: Tree, rate: Array) -> Trained:
     return Trained(unflatten(flat - rate * change), 0.95 * state.first + 0.05 * change**2, second, state.count)
 
 
-def shrink_rows(weights: Array, amount: Array) -> Array:
-    """The group lasso's proximal step, gentler on rows that are already large."""
+def shrink_rows(weights: Array, amount: Array, relief: float = 0.0) -> Array:
+    """The group lasso's proximal step, gentler on rows that are already large, and more so with `relief`."""
     norm = jnp.sqrt((weights**2).sum(1, keepdims=True) + 1e-20)
-    return weights * jnp.maximum(1 - amount / ((1 + 2 * norm) * norm), 0)
+    return weights * jnp.maximum(1 - amount / ((1 + 2 * norm + relief * norm**2) * norm), 0)
 
 
 def warm_cosine(steps: int) -> np.ndarray:
