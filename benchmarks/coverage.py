@@ -67,7 +67,7 @@ def measure(design, method, seed):
 
 
 def cases():
-    """Seeds from 1,000 up were used in tuning, and are left out."""
+    """Seeds from 1,000 up were used in tuning, and are left out. `egm` gets the first half of the others."""
     counts = (
         dict.fromkeys(BINARY, 100) | dict.fromkeys(STUDIES, 40) | dict.fromkeys(DOSE, 50) | dict.fromkeys(CHECKS, 20)
     )
@@ -75,8 +75,8 @@ def cases():
         {"design": design, "method": method, "seed": seed}
         for method in ("auto", "egm")
         for seed in range(100)
-        for design in counts
-        if seed < counts[design] and (method == "auto" or design not in CHECKS)
+        for design, count in counts.items()
+        if seed < (count if method == "auto" else 0 if design in CHECKS else count // 2)
     ]
 
 

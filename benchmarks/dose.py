@@ -1,4 +1,4 @@
-"""Dose-response curves: the CausalEGM paper's Table 1, its ablations (Tables 3 and 4) and its latent sizes (Appendix D)."""
+"""Dose-response curves: the CausalEGM paper's Tables 1, 3 and 4, and its latent sizes (Appendix D)."""
 
 import numpy as np
 

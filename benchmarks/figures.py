@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from sklearn.preprocessing import scale
+from sklearn.preprocessing import scale as standardise
 
 from benchmarks import data, runner
 from benchmarks.matching import embedding, pairs_of_rows, swiss_roll
@@ -29,7 +29,7 @@ def curves(results, folder):
 
 
 def job_corps(folder):
-    [curve] = [row["curve"] for row in runner.read("real") if row["study"] == "jobcorps"]
+    [curve] = [row["curve"] for row in runner.read("real") if (row["study"], row["method"]) == ("jobcorps", "auto")]
     figure = Figure(figsize=(7.6, 3.6), layout="constrained")
     axes = figure.subplots()
     axes.fill_between(curve["dose"], curve["band_low"], curve["band_high"], color=COLOURS[0], alpha=0.15, linewidth=0)
@@ -42,13 +42,32 @@ def job_corps(folder):
     return figure
 
 
+def scale(results):
+    """The CausalEGM paper's Figure 5, with time and memory."""
+    figure = Figure(figsize=(10, 5), layout="constrained")
+    results = results[results["gave_out"].isna() & (results["rows"] <= 10**6)]
+    sweeps = [("binary", "rows", "error of the ATE"), ("hirano_imbens", "columns", "curve RMSE")]
+    for panels, (design, size, error) in zip(figure.subplots(2, 3), sweeps, strict=True):
+        for axes, (measure, label) in zip(
+            panels, {"error": error, "seconds": "seconds", "gigabytes": "peak gigabytes"}.items(), strict=True
+        ):
+            for method, colour, marker in zip(
+                ("auto", "egm", "doubleml", "causal-forest"), COLOURS, "osv^", strict=False
+            ):
+                part = results[(results["design"] == design) & (results["method"] == method)]
+                axes.loglog(part.groupby(size)[measure].mean(), marker=marker, color=colour, label=method)
+            axes.set(xlabel=size, ylabel=label)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
+    return figure
+
+
 def matching():
     """The matching paper's figures: the roll in each space, and pairs matched on PropensityNet's score."""
     figure = Figure(figsize=(12, 2.7), layout="constrained")
     *panels, last = figure.subplots(1, 5)
     x = swiss_roll(np.random.default_rng(0)).data.iloc[:, 2:].to_numpy()
     for axes, method in zip(panels, ("raw", "pca", "isomap", "autoencoder-2"), strict=True):
-        code = x[:, ::2] if method == "raw" else embedding(method, 2).fit_transform(scale(x))
+        code = x[:, ::2] if method == "raw" else embedding(method, 2).fit_transform(standardise(x))
         axes.scatter(*code.T, 3, np.hypot(x[:, 0], x[:, 2]), cmap="cividis")
         axes.set(title=method, xticks=[], yticks=[])
     rows, t = pairs_of_rows(np.random.default_rng(0))

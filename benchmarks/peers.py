@@ -14,11 +14,16 @@ def _boosters():
     return LGBMRegressor(verbose=-1, random_state=0), LGBMClassifier(verbose=-1, random_state=0)
 
 
-def doubleml(x, t, y):
-    from doubleml import DoubleMLData, DoubleMLIRM
+def _doubleml(model, x, t, y, treatment_learner):
+    import doubleml
 
     np.random.seed(0)  # noqa: NPY002 (DoubleML draws its folds from the global seed)
-    model = DoubleMLIRM(DoubleMLData.from_arrays(x, y, t), *_boosters(), n_folds=5).fit()
+    table = doubleml.DoubleMLData.from_arrays(x, y, t)
+    return getattr(doubleml, model)(table, _boosters()[0], treatment_learner, n_folds=5).fit()
+
+
+def doubleml(x, t, y):
+    model = _doubleml("DoubleMLIRM", x, t, y, _boosters()[1])
     effects = (model.predictions["ml_g1"] - model.predictions["ml_g0"]).ravel()
     return model.coef[0], model.confint().to_numpy()[0], effects
 
@@ -38,10 +43,17 @@ def causal_forest(x, t, y):
     return ate, (ate - 1.96 * error, ate + 1.96 * error), model.effect(x)
 
 
+def _line(slopes, t, y):
+    """For a dose, both packages give each row a straight line through its own outcome."""
+    return lambda doses: np.mean(y - slopes * t) + np.mean(slopes) * doses
+
+
 def causal_forest_curve(x, t, y):
-    """For a dose, the forest gives each row a straight line through its own outcome."""
-    slopes = _forest(x, t, y, False).effect(x)
-    return lambda doses: np.mean(y - slopes * t) + slopes.mean() * doses
+    return _line(_forest(x, t, y, False).effect(x), t, y)
+
+
+def doubleml_curve(x, t, y):
+    return _line(_doubleml("DoubleMLPLR", x, t, y, _boosters()[0]).coef[0], t, y)
 
 
 def bcf(x, t, y):
@@ -80,3 +92,4 @@ PEERS = {
     "cfr": _catenet("SNet1", penalty_disc=0.1),
     "dragonnet": _catenet("DragonNet"),
 }
+CURVES = {"doubleml": doubleml_curve, "causal-forest": causal_forest_curve}

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import coverage_designs as designs
-from benchmarks import data, figures, runner
+from benchmarks import data, dose, figures, runner
 from benchmarks.quoted import TABLE_1, TABLE_2, TABLE_3, TABLE_4
 
 DOCS = Path(__file__).parents[1] / "docs"
 METRICS = ["rmse", "mape", "slope"]
-NOT_RUN = "Not measured yet."
+OURS = ("auto", "egm")
 
 
 def frame(table):
@@ -27,8 +27,6 @@ def cell(value):
 
 def markdown(rows, first=""):
     """`rows` maps each row's name to its cells."""
-    if not rows:
-        return NOT_RUN
     columns = list(dict.fromkeys(name for row in rows.values() for name in row))
     lines = [[first, *columns], ["---"] * (1 + len(columns))]
     lines += [[str(name), *(cell(row.get(column)) for column in columns)] for name, row in rows.items()]
@@ -43,8 +41,8 @@ def count(flags):
     return f"{int(flags.dropna().sum())} of {flags.count()}" if flags.count() else ""
 
 
-def dose_table(variant="default", prefix=""):
-    rows, results = {}, frame("dose").query("variant == @variant")
+def dose_table(prefix=""):
+    rows, results = {}, frame("dose").query("variant == 'default'")
     for method in ("auto", "egm", "egm-paper", "ols", "reg", "kernel-dml"):
         for dataset, part in results.query("method == @method").groupby("dataset", sort=False):
             rows.setdefault(f"`{method}`", {})[dataset] = triple(part[[prefix + name for name in METRICS]].mean())
@@ -55,42 +53,40 @@ def quoted(values):
     return {dataset: triple(each) for dataset, each in zip(data.DOSE_SETS, values, strict=False)}
 
 
+def _variants(method, names):
+    """For each named variant, the mean and range over three draws of the curve's RMSE on each data set."""
+    results, rows = frame("dose").query("seed < 3 and method == @method"), {}
+    for variant, name in names.items():
+        for dataset, rmse in results[results["variant"] == variant].groupby("dataset", sort=False)["rmse"]:
+            rows.setdefault(name, {})[dataset] = f"{rmse.mean():.3f} ({rmse.min():.3f} to {rmse.max():.3f})"
+    return rows
+
+
 def round_trip():
     rows = {}
-    for (method, variant), part in (
-        frame("dose").query("seed < 3 and method.str.startswith('egm')").groupby(["method", "variant"])
-    ):
-        rows[f"`{method}`, {'with' if variant == 'default' else 'without'}"] = (
-            part.groupby("dataset", sort=False)["rmse"].mean().to_dict()
-        )
-    return markdown(
-        rows | {name: dict(zip(data.DOSE_SETS, values, strict=True)) for name, values in TABLE_3.items()}, "Curve RMSE"
-    )
+    for method in ("egm", "egm-paper"):
+        rows |= _variants(method, {"default": f"`{method}`, with", "no-round-trip": f"`{method}`, without"})
+    return markdown(rows | {name: dict(zip(data.DOSE_SETS, values, strict=True)) for name, values in TABLE_3.items()})
 
 
 def ablations():
-    rows = {}
-    for row in runner.read("paper"):
-        if "rmse" in row:
-            rows.setdefault(row["variant"], {})[row["dataset"]] = np.mean(row["rmse"])
-    if not rows:
-        return NOT_RUN
-    default = (
-        frame("dose")
-        .query("seed < 3 and method == 'egm-paper' and variant == 'default'")
-        .groupby("dataset")["rmse"]
-        .mean()
+    rows = _variants("egm-paper", {"default": "latent-only"} | {name: name for name in dose.LOSSES})
+    pair = data.DOSE_SETS[:2]
+    return markdown(
+        {name: {d: row[d] for d in pair} | {"quoted, for the two": triple(TABLE_4[name])} for name, row in rows.items()}
     )
-    rows = {"latent-only": default[data.DOSE_SETS[:2]].to_dict()} | rows
-    for variant, values in TABLE_4.items():
-        rows.setdefault(variant, {})["quoted, for the two"] = triple(values)
-    return markdown(rows, "Curve RMSE")
+
+
+def latent_sizes():
+    rows = _variants("egm-paper", {"default": "1, 1, 1, 7"} | {name: name.replace("-", ", ") for name in dose.SIZES})
+    return markdown({name: {"hirano-imbens": row["hirano-imbens"]} for name, row in rows.items()}, "z0 to z3")
 
 
 def reconstruction():
-    names = ("held_out", "optimum", "total_variance")
-    rows = [row for row in runner.read("paper") if "held_out" in row]
-    return markdown({row["variant"]: {name.replace("_", " "): row[name] for name in names} for row in rows})
+    means = frame("reconstruction")[["held_out", "optimum", "total_variance"]].mean()
+    return "The held-out error is {:.3f}, against PCA's optimum of {:.3f} and a total variance of {:.2f}.".format(
+        *means
+    )
 
 
 def binary():
@@ -128,25 +124,22 @@ def paper_instance():
 
 
 def coverage(names, **extra):
-    rows, results = {}, frame("coverage")
-    for design, part in [
-        *((name, results.query("design == @name")) for name in names),
-        ("pooled", results.query("design in @names")),
-    ]:
-        row = {"covered": count(part["covered"])}
-        if design != "pooled":
-            row |= {
-                "bias": part["error"].mean(),
-                "SE / RMSE": part["std_error"].mean() / np.sqrt(np.mean(part["error"] ** 2)),
-            }
-        rows[design.replace("_", " ")] = row | {
-            name.replace("_", " "): count(part[column]) for name, column in extra.items()
-        }
+    rows = {}
+    for method in OURS:
+        results = frame("coverage").query("method == @method and design in @names")
+        for design, part in [*((name, results[results["design"] == name]) for name in names), ("pooled", results)]:
+            row = {"covered": count(part["covered"])}
+            if design != "pooled":
+                rmse = np.sqrt(np.mean(part["error"] ** 2))
+                row |= {"bias": f"{part['error'].mean():.3f}", "RMSE": f"{rmse:.3f}"}
+                row["SE / RMSE"] = f"{part['std_error'].mean() / rmse:.2f}"
+            row |= {name.replace("_", " "): count(part[column]) for name, column in extra.items()}
+            rows[f"`{method}`, {design.replace('_', ' ')}"] = row
     return markdown(rows)
 
 
 def checks():
-    results = frame("coverage")
+    results = frame("coverage").query("method == 'auto'")
     constant = results.query("design in ['heavy_tails_no_effect', 'many_weak', 'small_and_wide']")
     varying, hidden = (results.query("design == @name") for name in designs.CHECKS)
     flags = {
@@ -168,12 +161,8 @@ def real():
             line = row["effects"][2 if row["study"] == "rhc" else 0]
             found = f"{cell(line['estimate'])} ({cell(line['ci_low'])} to {cell(line['ci_high'])})"
             warned = any(warning.startswith("Poor overlap") for warning in row["warnings"])
-            rows[row["study"]] = {
-                "contrast": line["contrast"].split(":")[0],
-                "`auto`": found,
-                "published": published.get(row["study"], ""),
-                "overlap warning": "yes" if warned else "no",
-            }
+            cells = {"contrast": line["contrast"].split(":")[0], "published": published.get(row["study"], "")}
+            rows.setdefault(row["study"], cells)[f"`{row['method']}`"] = found + ", poor overlap" * warned
     return markdown(rows)
 
 
@@ -204,7 +193,7 @@ def matching(*experiments):
 
 def speed():
     rows = {}
-    for row in runner.read("speed"):
+    for row in filter(lambda row: "ours" in row, runner.read("speed")):
         cells = {"first run, s": row["ours"], "again, s": row.get("ours_again")}
         if "authors_iteration_ms" in row:
             theirs = row["authors_iteration_ms"]
@@ -219,16 +208,18 @@ def speed():
     return markdown(rows)
 
 
-def scale():
-    rows, results = (
-        {},
-        frame("scale").reindex(
-            columns=["design", "rows", "columns", "method", "seconds", "gigabytes", "error", "covered"]
-        ),
-    )
-    for (design, n, p, method), part in results.groupby(["design", "rows", "columns", "method"]):
-        means = part[["seconds", "gigabytes", "error"]].mean().to_dict()
-        rows[f"{design}, {n:,} x {p:,}, `{method}`"] = means | {"covered": count(part["covered"])}
+def interrupt():
+    [delays] = [row["delays"] for row in runner.read("speed") if "delays" in row]
+    return f"Ctrl-C, at {len(delays)} stages of a million-row analysis, ended it within {max(delays):.2f} s every time."
+
+
+def scale(design):
+    rows = {}
+    for (n, p, method), part in frame("scale").query("design == @design").groupby(["rows", "columns", "method"]):
+        row = {"draws": len(part)} | part[["seconds", "gigabytes", "error"]].mean().to_dict()
+        row |= {"SE": part["std_error"].mean(), "covered": count(part["covered"])} if design == "binary" else {}
+        name = "`CausalEGM`, mapped" if method == "mapped" else f"`{method}`"
+        rows[f"{n:,} x {p:,}, {name}"] = {"seconds": "gave out"} if part["gave_out"].any() else row
     return markdown(rows)
 
 
@@ -237,6 +228,7 @@ TABLES = {
     "dose-observed": lambda: markdown(dose_table(prefix="observed_")),
     "round-trip": round_trip,
     "ablations": ablations,
+    "latent-sizes": latent_sizes,
     "reconstruction": reconstruction,
     "binary": binary,
     "paper-instance": paper_instance,
@@ -252,7 +244,9 @@ TABLES = {
     "matching-wins": lambda: matching("manifold", "manifold-3d", "nonlinear-assignment"),
     "engine": lambda: matching("engine"),
     "speed": speed,
-    "scale": scale,
+    "interrupt": interrupt,
+    "scale-rows": lambda: scale("binary"),
+    "scale-columns": lambda: scale("hirano_imbens"),
 }
 
 if __name__ == "__main__":
@@ -264,4 +258,5 @@ if __name__ == "__main__":
     page.write_text(text, "utf-8")
     figures.curves(frame("dose"), args.data).savefig(DOCS / "curves.png", dpi=110)
     figures.job_corps(args.data).savefig(DOCS / "jobcorps.png", dpi=110)
+    figures.scale(frame("scale")).savefig(DOCS / "scale.png", dpi=100)
     figures.matching().savefig(DOCS / "matching.png", dpi=100)

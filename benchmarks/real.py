@@ -85,4 +85,6 @@ if __name__ == "__main__":
     args = options.parse_args()
     studies = ["nhefs", "rhc", "nsw-cps-att", "nsw-cps-ate", "jobcorps", "nmes"]
     cases = [{"study": study, "method": method} for method in ("auto", "egm") for study in studies]
-    runner.run("real", [*cases, {"study": "r-matching", "method": "matching"}], lambda **case: measure(args, **case), args)
+    runner.run(
+        "real", [*cases, {"study": "r-matching", "method": "matching"}], lambda **case: measure(args, **case), args
+    )

@@ -11,11 +11,11 @@ import pandas as pd
 
 import deconfound as dc
 from benchmarks import data, runner
-from benchmarks.peers import PEERS, causal_forest_curve
+from benchmarks.peers import CURVES, PEERS
 from benchmarks.processes import timed
 
 GRID = np.linspace(0, 3, 61)
-PEER_LIMIT = 60  # seconds
+PEER_LIMIT = 120  # seconds
 
 
 def write(path, design, rows, columns, seed):
@@ -30,13 +30,13 @@ def write(path, design, rows, columns, seed):
 def fit(method, design, path):
     """Runs in the child process."""
     truth = getattr(dc.datasets, design)(10, 10)
-    if method != "auto":
+    if method in PEERS:
         x, t, y = data.arrays(pd.read_parquet(path))
         if design == "hirano_imbens":
-            return {"error": data.curve_errors(causal_forest_curve(x, t, y), truth.curve, GRID)["rmse"]}
+            return {"error": data.curve_errors(CURVES[method](x, t, y), truth.curve, GRID)["rmse"]}
         ate, (low, high), _ = PEERS[method](x, t, y)
         return {"error": abs(ate - truth.ate), "covered": bool(low <= truth.ate <= high)}
-    result = dc.estimate(path, "t", "y", "*")
+    result = dc.estimate(path, "t", "y", "*", method=method)
     if design == "hirano_imbens":
         return {"error": np.sqrt(np.mean((result.curve(GRID)["estimate"] - truth.curve(GRID)) ** 2))}
     row = {"error": abs(result.estimate - truth.ate), "std_error": result.std_error, "n_used": result.n_used}
@@ -65,6 +65,9 @@ def mapped(path):
 
 
 def measure(args, design, rows, columns, method, seed):
+    for row in runner.read("scale", args.results):  # a peer that gave out on less is not tried on more
+        if (row["design"], row["method"]) == (design, method) and "gave_out" in row:
+            return {"gave_out": True, "seconds": None}
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch) / "data"
         if method == "mapped":
@@ -75,28 +78,21 @@ def measure(args, design, rows, columns, method, seed):
             del matrix
         else:
             write(path, design, rows, columns, seed)
-        ours = method in ("auto", "mapped")
-        python = sys.executable if ours else args.peers_python
-        return timed([python, "-m", "benchmarks.scale", "--child", method, design, path], None if ours else PEER_LIMIT)
+        python, limit = (args.peers_python, PEER_LIMIT) if method in PEERS else (sys.executable, None)
+        return timed([python, "-m", "benchmarks.scale", "--child", method, design, path], limit)
 
 
 def cases():
-    def block(design, sizes, methods, seeds=1):
-        return [
-            {"design": design, "rows": rows, "columns": columns, "method": method, "seed": seed}
-            for rows, columns in sizes
-            for method in methods
-            for seed in range(seeds)
-        ]
-
-    longer = [(10**power, 100) for power in range(3, 7)]
-    wider = [(10_000, columns) for columns in (50, 1000, 10_000)]
+    """Small tables are drawn many times; `auto` most, for its coverage."""
+    sizes = [("binary", 10**power, 100, draws) for power, draws in {3: 20, 4: 10, 5: 5, 6: 3}.items()]
+    sizes += [("hirano_imbens", 10_000, columns, draws) for columns, draws in {50: 3, 1000: 3, 10_000: 1}.items()]
+    plan = [(*size, "auto") for size in sizes]
+    plan += [("binary", 5_000_000, 177, 1, "auto"), ("hirano_imbens", 50_000, 50_000, 1, "mapped")]
+    plan += [(d, n, p, 3 if n * p <= 10**6 else 1, method) for method in ("egm", *CURVES) for d, n, p, _ in sizes]
     return [
-        *block("binary", longer[:3], ["auto"], 3),
-        *block("binary", [longer[3], (5_000_000, 177)], ["auto"]),
-        *block("binary", longer, ["doubleml", "causal-forest"]),
-        *block("hirano_imbens", wider, ["auto", "causal-forest"]),
-        *block("hirano_imbens", [(50_000, 50_000)], ["mapped"]),
+        {"design": design, "rows": rows, "columns": columns, "method": method, "seed": seed}
+        for design, rows, columns, draws, method in plan
+        for seed in range(draws)
     ]
 
 

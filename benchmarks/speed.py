@@ -1,14 +1,18 @@
 """Whole-process times, compilation included, beside peers in the same run. Run it on a quiet machine."""
 
+import os
+import signal
+import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 
 import deconfound as dc
-from benchmarks import data, runner
+from benchmarks import data, runner, scale
 from benchmarks.processes import deconfound, timed
 from benchmarks.real import NHEFS
 
@@ -39,10 +43,11 @@ def hirano_imbens(args, scratch):
 def acic2016(args, scratch):
     data.binary_study("acic2016", "1", args.data).data.to_csv(scratch / "data.csv", index=False)
     cache, command = {"XDG_CACHE_HOME": str(scratch)}, deconfound("estimate", scratch / "data.csv", *ROLES)
-    row = {name: timed(command, **cache)["seconds"] for name in ("ours", "ours_again")}
-    for peer in ("causal-forest", "bcf"):
-        row[peer] = timed([args.peers_python, "-c", PEER, peer, scratch / "data.csv"])["seconds"]
-    return row
+    forest, bcf = ([args.peers_python, "-c", PEER, peer, scratch / "data.csv"] for peer in ("causal-forest", "bcf"))
+    timed(command, **cache)
+    rounds = [[timed(command), timed(command, **cache), timed(forest)] for _ in range(3)]  # these times are close
+    medians = np.median([[run["seconds"] for run in runs] for runs in rounds], 0)
+    return dict(zip(["ours", "ours_again", "causal-forest"], medians, strict=True)) | {"bcf": timed(bcf)["seconds"]}
 
 
 def nhefs(args, scratch):
@@ -51,7 +56,23 @@ def nhefs(args, scratch):
     return {name: timed(command, XDG_CACHE_HOME=str(scratch))["seconds"] for name in ("ours", "ours_again")}
 
 
-WORK = {"hirano-imbens": hirano_imbens, "acic2016": acic2016, "nhefs": nhefs}
+def interrupt(args, scratch):
+    """Press Ctrl-C at several stages of a million-row analysis."""
+    scale.write(scratch / "data", "binary", 1_000_000, 100, 0)
+    (temporary := scratch / "tmp").mkdir()
+    command, delays = deconfound("estimate", scratch / "data", *ROLES, "--out", temporary / "out"), []
+    for wait in (0.5, 1.5, 3, 5, 8, 13, 21, 34):
+        child = subprocess.Popen(command, env=os.environ | {"TMPDIR": str(temporary)})
+        time.sleep(wait)
+        workers, start = psutil.Process(child.pid).children(recursive=True), time.perf_counter()
+        child.send_signal(signal.SIGINT)
+        if child.wait() != 130 or any(worker.is_running() for worker in workers) or any(temporary.iterdir()):
+            raise RuntimeError(f"Ctrl-C after {wait} s did not stop cleanly")
+        delays.append(time.perf_counter() - start)
+    return {"delays": delays}
+
+
+WORK = {"hirano-imbens": hirano_imbens, "acic2016": acic2016, "nhefs": nhefs, "interrupt": interrupt}
 
 if __name__ == "__main__":
     options = runner.parser(__doc__)

@@ -10,7 +10,7 @@ import pytest
 from scipy.special import expit
 
 import deconfound as dc
-from deconfound.analysis import methods
+from deconfound.analysis import arms, methods
 from deconfound.table import limits
 from tests.conftest import run, within
 
@@ -64,8 +64,8 @@ def test_a_dose_with_a_mass_at_zero_may_jump_there():
 
 
 def test_three_arms_have_simultaneous_intervals(small):
-    arms = np.random.default_rng(0).choice(["none", "low", "high"], 300)
-    data = small.assign(t=arms, y=small["y"] + 3 * (arms == "high"))
+    t = np.random.default_rng(0).choice(["none", "low", "high"], 300)
+    data = small.assign(t=t, y=small["y"] + 3 * (t == "high"))
     result = run(data, control="None")
     effects = result.effects.set_index("contrast")[:2]
     assert list(effects.index) == ["difference: high vs none", "difference: low vs none"]
@@ -116,6 +116,21 @@ def test_a_confounder_with_hundreds_of_levels_is_adjusted_for():
     assert within(result.estimate, 1, result.std_error)
     assert not within(control.estimate, 1, control.std_error)
     assert np.isfinite(result.predict(data[:2].assign(x1=["unseen", None]), 1)).all()
+
+
+def test_an_extrapolated_effect_gets_a_warning_and_a_wider_interval(monkeypatch):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(4000, 2))
+    t = rng.binomial(1, expit(8 * x[:, 0] + 2) / 2)  # next to nobody with x1 below -0.7 is treated
+    effects = 1 + 5 * x[:, 1] - 2 * np.maximum(-1 - x[:, 0], 0)
+    data = pd.DataFrame({"t": t, "y": rng.normal(t * effects, 0.3), "x1": x[:, 0], "x2": x[:, 1]})
+    wide, treated = run(data, method=SPLINES), run(data, method=SPLINES, estimand="att")
+    assert wide.overlap()["unsupported_share"][1] == pytest.approx(np.mean(x[:, 0] < -0.7), abs=0.05)
+    assert [any("Poor overlap" in text for text in r.warnings) for r in (wide, treated)] == [True, False]
+    monkeypatch.setattr(arms, "DRIFT", 0)
+    assert wide.std_error > 1.5 * run(data, method=SPLINES).std_error
+    assert within(wide.estimate, effects.mean(), wide.std_error, 2)
+    assert treated.std_error == run(data, method=SPLINES, estimand="att").std_error
 
 
 def test_excluded_rows_are_counted_and_keep_their_place(small):

@@ -7,8 +7,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.utils.estimator_checks import check_estimator
 
 import deconfound as dc
-from deconfound.learners import blend, ridge
+from deconfound.learners import blend, ridge, terms
 from deconfound.learners.crossfit import assign_folds, cross_fit
+from deconfound.learners.regressors import Splines, Task
 from deconfound.learners.sample import Arms
 from deconfound.learners.stack import members_of
 from deconfound.table.spec import Spec
@@ -94,6 +95,53 @@ def test_stacking_weights_recover_a_known_mixture():
     predictions = np.random.default_rng(0).normal(size=(3, 500))
     weights = blend.by_squared_error(predictions, [0.7, 0.3, 0] @ predictions, np.ones(500))
     np.testing.assert_allclose(weights, [0.7, 0.3, 0], atol=1e-4)
+
+
+def test_a_curves_stack_favours_its_best_member():
+    predictions = np.random.default_rng(0).normal(size=(3, 500))
+    weights = blend.for_extrapolation(predictions, [0.75, 0.25, 0] @ predictions, np.ones(500))
+    np.testing.assert_allclose(weights, [0.9, 0.1, 0], atol=1e-4)
+
+
+def test_of_two_modifiers_that_fit_alike_the_one_that_extrapolates_less_is_chosen(monkeypatch):
+    def modifiers():
+        rng, found = np.random.default_rng(0), []
+        for _ in range(10):
+            tame, t = rng.normal(size=1000), np.arange(1000) % 2
+            wild = tame + np.where(t, 0.01, 2) * rng.normal(size=1000)  # the same column, but only in the treated
+            y = rng.normal(t * tame)
+            chosen = terms.search(np.float32([tame, wild, t]), 2, y, np.ones(1000))
+            found.append(any(term[0][0] == 1 and term[-1][0] == 2 for term in chosen))
+        return sum(found)
+
+    assert modifiers() == 0
+    monkeypatch.setattr(terms._Search, "_reach", lambda *_: 0)
+    assert modifiers() > 1
+
+
+def test_refining_the_shapes_leaves_less_of_a_confounder(monkeypatch):
+    def errors():
+        rng, out, t = np.random.default_rng(0), [], np.float32(np.arange(1000) % 2)[:, None]
+        for _ in range(20):
+            x, new = rng.normal(size=(2, 1000, 100)).astype(np.float32)
+            task = Task(x, t, rng.normal(2 * np.sin(2 * x[:, 0])), np.ones(1000), False, False, 0)
+            [fitted] = Splines.fit(task).predict(new, [t])
+            out.append(np.median(np.abs(fitted - 2 * np.sin(2 * new[:, 0]))))
+        return np.array(out)
+
+    refined = errors()
+    monkeypatch.setattr(terms, "REFINING_PRICE", np.inf)
+    gain = errors() - refined
+    assert gain.mean() > 2 * gain.std() / np.sqrt(20)
+
+
+def test_causal_egm_does_not_memorise_a_noisy_outcome():
+    rng = np.random.default_rng(0)
+    x, new = rng.normal(size=(2, 2400, 50))
+    t = rng.binomial(1, expit(0.5 * x[:, 0]))
+    y = rng.normal(0.3 * x[:, 0] + 0.2 * t)
+    tuned, loose = (dc.CausalEGM(sparsity=s).fit(x, t, y).predict(new, 0) - 0.3 * new[:, 0] for s in (None, 1.5))
+    assert np.mean(tuned**2) < 0.3**2 < np.mean(loose**2)
 
 
 class Oracle(RegressorMixin, BaseEstimator):

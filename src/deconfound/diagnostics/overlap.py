@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import isotonic_regression
 
 from deconfound.diagnostics.verdict import with_verdict
 from deconfound.errors import DeconfoundError
@@ -36,8 +37,21 @@ def refuse_determined_dose(outline: Outline, scores: DoseScores) -> None:
         )
 
 
+def _seen_rate(chance: np.ndarray, own: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """How often rows with about that chance were in the arm, by isotonic regression and Laplace's rule."""
+    edges = np.quantile(chance[:: 1 + len(chance) // 100_000], np.linspace(0, 1, 101), method="lower")
+    bins = np.searchsorted(np.unique(edges)[:-1], chance)
+    total, hits = np.bincount(bins, weight), np.bincount(bins, weight * own)
+    blocks = isotonic_regression(hits / total, weights=total).blocks
+    rates = (np.add.reduceat(hits, blocks[:-1]) + 1) / (np.add.reduceat(total, blocks[:-1]) + 2)
+    return np.repeat(rates, np.diff(blocks))[bins]
+
+
 def short_of_peers(rows: Rows, propensity: np.ndarray, estimand: str, control: int) -> np.ndarray:
     """(row, arm): each row's share of the estimand's population if that arm has next to nobody like it."""
+    # A model's chances can level off at a percent or two where nobody at all is in the arm.
+    seen = [_seen_rate(chance, rows.t == arm, rows.weight) for arm, chance in enumerate(propensity.T)]
+    propensity = np.minimum(propensity, np.stack(seen, 1))
     density = tilt(propensity, estimand, control)
     population = rows.weight * (density if estimand == "overlap" else members_of(rows.t, estimand, control))
     shares = np.bincount(rows.t.astype(int), rows.weight) / rows.weight.sum()

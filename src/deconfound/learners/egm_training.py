@@ -88,6 +88,7 @@ class EGMModel:
     y_scale: float
     y_slope: float  # a straight line in the dose, taken out before F is fitted
     history: dict[str, np.ndarray]
+    log_dose: bool = False  # does F see the dose on a logarithmic scale as well?
 
     def encode(self, x: np.ndarray) -> np.ndarray:
         return np.concatenate([egm.encode(self.config, self.nets, self.scaler(x[b])) for b in row_blocks(x)])
@@ -109,7 +110,10 @@ class EGMModel:
 
     def inputs(self, t: np.ndarray) -> np.ndarray:
         features = self.coding.features(t)
-        return 2 * features - 1 if isinstance(self.coding, Arms) else np.delete(features, 1, axis=1)
+        if isinstance(self.coding, Arms):
+            return 2 * features - 1
+        features = np.delete(features, 1, axis=1)
+        return np.c_[features, self.coding.logarithmic(t).astype(np.float32)] if self.log_dose else features
 
     def offset(self, t: np.ndarray) -> np.ndarray:
         return self.y_centre + self.y_slope * (self.coding.linear(t) if isinstance(self.coding, Dose) else 0 * t)
@@ -138,7 +142,7 @@ def _untrained(recipe: Recipe, sample: Sample, rng: np.random.Generator) -> tupl
         betas=(0.5, 0.9) if recipe.paper else (0.9, 0.99),
     )
     scaler = Scaler.of(sample.x, soften=not recipe.paper)
-    model = EGMModel(config, {}, scaler, coding, float(centre), float(scale), float(slope), {})
+    model = EGMModel(config, {}, scaler, coding, float(centre), float(scale), float(slope), {}, not recipe.paper)
 
     columns, inputs = sample.x.shape[1], model.inputs(sample.t[:1]).shape[1]
     (z0, z1, z2, _), latent = recipe.latent_sizes, sum(recipe.latent_sizes)

@@ -54,6 +54,10 @@ class Dose:
         columns = [2 * np.arcsinh(self.linear(t) / 2), self.linear(t)]
         return np.stack(columns if self.atom is None else [*columns, t == self.atom], 1).astype(np.float32)
 
+    def logarithmic(self, t: np.ndarray) -> np.ndarray:
+        """Much like the log of the dose above the lowest, the scale on which many doses act."""
+        return np.arcsinh((t - self.values[0]) / (self.values[1 + len(self.values) // 11] - self.values[0])) - 2
+
     def target(self, t: np.ndarray) -> np.ndarray:
         """Normal scores, which no outlying dose can dominate."""
         scores = np.interp(t, self.values, ndtri(self.ranks.clip(0.001, 0.999)))

@@ -5,6 +5,7 @@ alternates a cheap scan of all columns with exact forward and backward selection
 promising terms. Few parameters mean little noise, and sane extrapolation where overlap is poor.
 """
 
+from collections.abc import Callable
 from functools import cache, lru_cache
 from itertools import product
 
@@ -15,7 +16,9 @@ from deconfound import tasks
 POWER, ABOVE, BELOW, OVER, UNDER, SOFT = range(6)
 Factor = tuple[int, int, float]  # column, shape, and the exponent or knot
 Term = tuple[Factor, ...]
+Price = Callable[[Term], float]
 ROUNDS, MOST_TERMS, SCAN_WINNERS, POOL, ALL_PAIRS = 8, 80, 30, 100, 100
+REFINING_PRICE = 2.0  # Akaike's, since no column is being searched for
 
 
 def factor(values: np.ndarray, shape: int, at: float) -> np.ndarray:
@@ -82,7 +85,9 @@ class _Search:
         if not 0 < len(own) < len(term):
             return 0.0
         part = np.prod([self.factor(item) for item in term[: -len(own)]], 0)
-        ratio = max(np.mean((part - end.mean()) ** 2) / (end.var() + 1e-12) for end in map(part.take, self.ends(own[0])))
+        ratio = max(
+            np.mean((part - end.mean()) ** 2) / (end.var() + 1e-12) for end in map(part.take, self.ends(own[0]))
+        )
         return float(np.clip(2 * (ratio - 1), 0, 30))
 
     def _ends(self, column: int) -> tuple[np.ndarray, np.ndarray]:
@@ -104,9 +109,28 @@ class _Search:
         best += [divmod(k, score.shape[1]) for k in np.argsort(-score.ravel(), kind="stable")[:SCAN_WINNERS]]
         return [(parents[i], int(j)) for i, j in best]
 
-    def shortlist(self, terms: list[Term], basis: np.ndarray, residual: np.ndarray) -> list[Term]:
+    def project(self, terms: list[Term]) -> tuple[np.ndarray, np.ndarray]:
+        """An orthonormal basis of the terms, and what they leave of the target."""
+        values = self.values(terms).astype(float)
+        size, axes = np.linalg.eigh(values @ values.T)
+        keep = size > 1e-11 * size.max()
+        basis = values.T @ (axes[:, keep] / np.sqrt(size[keep]))
+        return basis.astype(np.float32), self.y - basis @ (self.y @ basis)
+
+    def grown(self, offers: list[tuple[Term, int]], taken: list[Term], steps: bool = True) -> list[Term]:
+        """The new terms that come of multiplying each parent by a factor of its column."""
+        terms = (
+            tuple(sorted((*parent, item)))
+            for parent, j in dict.fromkeys(offers)
+            if sum(item[0] < self.covariates for item in parent) < 3 and all(item[0] != j for item in parent)
+            for item in self.menu(j)
+            if steps or item[1] not in (OVER, UNDER)
+        )
+        return [term for term in dict.fromkeys(terms) if term not in taken]
+
+    def shortlist(self, terms: list[Term], basis: np.ndarray, residual: np.ndarray, price: Price) -> list[Term]:
         """The terms that would help most if added alone to the orthonormal `basis`."""
-        gains = []
+        gains = [np.empty(0)]
         for first in range(0, len(terms), 128):
             tasks.checkpoint()
             values = self.values(terms[first : first + 128])
@@ -115,17 +139,17 @@ class _Search:
             gain = (values @ residual.astype(np.float32)) ** 2 / np.maximum(left, 1e-4 * size + 1e-9)
             values *= values / (size[:, None] + 1e-30)
             # A term that lives on a handful of rows would swing wildly on new ones.
-            gains.append(gain * (np.einsum("ij,ij->i", values, values) < 0.25))
-        surplus = np.concatenate(gains) / np.mean(residual**2) - [self.price(term) for term in terms]
-        return [terms[i] for i in np.argsort(-surplus, kind="stable")[:POOL]]
+            gains.append(np.where(np.einsum("ij,ij->i", values, values) < 0.25, gain, -np.inf))
+        surplus = np.concatenate(gains) / (np.mean(residual**2) + 1e-30) - [price(term) for term in terms]
+        return [terms[i] for i in np.argsort(-surplus, kind="stable")[:POOL] if surplus[i] > -np.inf]
 
-    def select(self, fixed: list[Term], chosen: list[Term], pool: list[Term]) -> list[Term]:
+    def select(self, fixed: list[Term], chosen: list[Term], pool: list[Term], price: Price) -> list[Term]:
         """Add and drop terms while the penalised likelihood rises, by sweeping their Gram matrix."""
         terms = [*fixed, *chosen, *pool]
         values = np.vstack([self.values(terms), self.y]).astype(float)
         values /= np.linalg.norm(values, axis=1, keepdims=True) + 1e-30
         table, inside = values @ values.T, np.zeros(len(terms), bool)
-        prices = np.array([self.price(term) + self.reach(term) for term in terms])
+        prices = np.array([price(term) + self.reach(term) for term in terms])
 
         def sweep(k: int) -> None:
             pivot, line = table[k, k], table[k].copy()
@@ -148,6 +172,18 @@ class _Search:
             sweep(int(gain.argmax()))
         return [term for k, term in enumerate(terms) if inside[k] and k >= len(fixed)]
 
+    def refinements(self, found: list[Term]) -> list[Term]:
+        """Cheap extra terms that round out the covariates' shapes. What is left rough would still confound."""
+        plain = [term for term in found if all(item[0] < self.covariates for item in term)]
+        others = self.grown(_swaps(plain), found, steps=False)
+        pool = self.shortlist(others, *self.project(found), lambda _: REFINING_PRICE)
+        return self.select(found, [], pool, lambda _: REFINING_PRICE)
+
+
+def _swaps(terms: list[Term]) -> list[tuple[Term, int]]:
+    """Each term without one of its factors, and that factor's column."""
+    return [(term[:k] + term[k + 1 :], term[k][0]) for term in terms for k in range(len(term))]
+
 
 def search(columns: np.ndarray, covariates: int, y: np.ndarray, weight: np.ndarray) -> list[Term]:
     """Terms for predicting `y`, among them the treatment's own columns, which are always kept."""
@@ -158,15 +194,11 @@ def search(columns: np.ndarray, covariates: int, y: np.ndarray, weight: np.ndarr
     chosen: list[Term] = []
     tried: set[tuple[Term, int]] = set()
     for round_ in range(ROUNDS):
-        values = state.values(fixed + chosen).astype(float)
-        size, axes = np.linalg.eigh(values @ values.T)
-        keep = size > 1e-11 * size.max()
-        basis = values.T @ (axes[:, keep] / np.sqrt(size[keep]))
-        residual = state.y - basis @ (state.y @ basis)
+        basis, residual = state.project(fixed + chosen)
         if residual @ residual < 1e-10 * (state.y @ state.y) + 1e-20:
             break
         # Each chosen term offers to swap one factor, to take on another, or to meet the treatment.
-        swaps = [(term[:k] + term[k + 1 :], term[k][0]) for term in chosen for k in range(len(term))]
+        swaps = _swaps(chosen)
         parents = [*fixed, *arms, *chosen, *(parent for parent, _ in swaps)]
         parents += [(state.menu(j)[0],) for _, j in swaps]
         if round_ in (1, 2):  # products whose columns do nothing alone
@@ -175,17 +207,10 @@ def search(columns: np.ndarray, covariates: int, y: np.ndarray, weight: np.ndarr
         offers = state.scan(parents, residual) + [((), j) for j in treatment]
         offers += [offer for offer in [*swaps, *product(chosen, treatment)] if offer not in tried]
         tried.update(offers)
-        grown = (
-            tuple(sorted((*parent, item)))
-            for parent, j in dict.fromkeys(offers)
-            if sum(item[0] < covariates for item in parent) < 3 and all(item[0] != j for item in parent)
-            for item in state.menu(j)
-        )
-        fresh = [term for term in dict.fromkeys(grown) if term not in chosen and term not in fixed]
-        if not fresh:
-            break
-        pool = state.shortlist(fresh, basis.astype(np.float32), residual)
-        previous, chosen = chosen, state.select(fixed, chosen, pool)
+        pool = state.shortlist(state.grown(offers, fixed + chosen), basis, residual, state.price)
+        previous, chosen = chosen, state.select(fixed, chosen, pool, state.price)
         if set(chosen) == set(previous) and round_ > 0:
             break
-    return fixed[1:] + chosen
+    found = fixed + chosen
+    # Refining a model of the treatment would mostly add noise to the weights.
+    return found[1:] + (state.refinements(found) if treatment else [])
