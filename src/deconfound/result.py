@@ -171,15 +171,10 @@ class Result:
                 raise DeconfoundError(
                     "Subgroups must be fixed before treatment, so not by the treatment or the outcome."
                 )
-            name, column = (
-                by,
-                _column(self._data(f"Grouping by the name {by!r}, rather than by values,").study.source, by),
-            )
+            source = self._data(f"Grouping by the name {by!r}, rather than by values,").study.source
+            name, column = by, _column(source, by)
         else:
-            name, column = (
-                str(getattr(by, "name", None) or "group"),
-                pa.array(pd.Series(by), from_pandas=True),
-            )
+            name, column = (str(getattr(by, "name", None) or "group"), pa.array(pd.Series(by), from_pandas=True))
         if len(column) != len(outline.included):
             raise DeconfoundError(f"Give one group for each of the {len(outline.included):,} input rows.")
         column = column.filter(outline.included)

@@ -62,10 +62,7 @@ def run(stage: str, tasks: Sequence[Callable[[], T]], n_jobs: int | None) -> Ite
     try:
         with threadpool_limits(1, "blas"):
             pool = Parallel(
-                -1 if n_jobs is None else n_jobs,
-                prefer="threads",
-                batch_size=1,
-                return_as="generator_unordered",
+                -1 if n_jobs is None else n_jobs, prefer="threads", batch_size=1, return_as="generator_unordered"
             )
             waiting, done = {}, 0
             for count, (number, result) in enumerate(pool(delayed(call)(*item) for item in enumerate(tasks)), 1):

@@ -58,10 +58,7 @@ class Pooling:
         shares = np.array([blend.shrinkage(1 + b, e) for b, e in zip(coef, errors, strict=True)][len(centre) :])
         common = np.linalg.lstsq(surprise, residual - varying @ (shares - 1))[0]
         offset, share = np.zeros(len(treated)), np.ones(len(treated))
-        offset[treated], share[treated] = (
-            (common.clip(-1, 1) if binary else common) + centre * (1 - shares),
-            shares,
-        )
+        offset[treated], share[treated] = ((common.clip(-1, 1) if binary else common) + centre * (1 - shares), shares)
         return cls(offset, share, control, binary)
 
     def effects(self, linked: np.ndarray) -> np.ndarray:
@@ -109,16 +106,7 @@ def arm_scores(
     floor = floors(np.bincount(rows.t.astype(int), rows.weight) / rows.weight.sum(), effective_size(rows.weight))
     estimand, control, binary = outline.spec.estimand, outline.treatment.chosen, bool(outline.outcome.levels)
     return ArmScores(
-        rows,
-        outcomes,
-        propensity,
-        floor,
-        response,
-        estimand,
-        control,
-        binary,
-        inflation,
-        np.zeros((arms, arms)),
+        rows, outcomes, propensity, floor, response, estimand, control, binary, inflation, np.zeros((arms, arms))
     )
 
 

@@ -72,10 +72,7 @@ def dose_scores(study: Study, nuisance: Nuisance, n_jobs: int | None) -> DoseSco
     keys, jobs = list(fit.models), []
     for repeat, fold in keys:
         models, held = [fit.models[repeat, fold][m] for m in used], fit.folds[repeat] == fold
-        jobs += [
-            (partial(_trace, models, doses), held & traced),
-            (partial(_trace, models, doses[:1]), held & ~traced),
-        ]
+        jobs += [(partial(_trace, models, doses), held & traced), (partial(_trace, models, doses[:1]), held & ~traced)]
     baseline, shape = np.zeros(count), np.zeros((traced.sum(), len(basis.fit)))
     curves = np.zeros((repeats, len(used), len(basis.points)))  # each model's plug-in curve
     for job, index, values in over_rows("Tracing the curve", study.design, jobs, [], n_jobs):

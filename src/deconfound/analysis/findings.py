@@ -43,12 +43,7 @@ class Findings:
 
     @classmethod
     def of(
-        cls,
-        study: Study,
-        method: methods.Method,
-        described: methods.Described,
-        file: str | None,
-        n_jobs: int | None,
+        cls, study: Study, method: methods.Method, described: methods.Described, file: str | None, n_jobs: int | None
     ) -> Self:
         for warning in study.outline.warnings:  # said now, while the run can still be stopped
             logging.getLogger("deconfound").warning(warning)
@@ -60,15 +55,7 @@ class Findings:
         warnings = _warnings(study.outline, fit, described)
         tables = balance(study, fit.scores, n_jobs)
         return cls(
-            study.outline,
-            described,
-            replace(fit, egm=None),
-            *tables,
-            benchmarks,
-            latent,
-            warnings,
-            versions,
-            file,
+            study.outline, described, replace(fit, egm=None), *tables, benchmarks, latent, warnings, versions, file
         )
 
     @property
@@ -124,10 +111,7 @@ class Findings:
             )
 
     def sensitivity(
-        self,
-        cf_y: float = 0.03,
-        cf_d: float = 0.03,
-        refitted: dict[int, list[tuple[str, float, float]]] | None = None,
+        self, cf_y: float = 0.03, cf_d: float = 0.03, refitted: dict[int, list[tuple[str, float, float]]] | None = None
     ) -> pd.DataFrame:
         self.require_interval("Sensitivity analysis")
         if not (0 <= cf_y < 1 and 0 <= cf_d < 1):

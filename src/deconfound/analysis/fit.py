@@ -36,12 +36,7 @@ class Fit:
 
 
 def for_all_rows(
-    stage: str,
-    design: Design,
-    function: Callable[..., np.ndarray],
-    width: int,
-    n_jobs: int | None,
-    *extras: np.ndarray,
+    stage: str, design: Design, function: Callable[..., np.ndarray], width: int, n_jobs: int | None, *extras: np.ndarray
 ) -> np.ndarray:
     out = np.empty((design.shape[0], width))
     halves = 2 if len(design.parts) == 1 and design.parts[0].held is not None and len(out) > 2000 else 1

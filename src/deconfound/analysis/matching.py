@@ -115,10 +115,7 @@ def _trends(matched: Matched, both: Matched, x: np.ndarray) -> tuple[np.ndarray,
     for arm in (0, 1):
         # An arm that the estimand draws no matches from still needs slopes, for individual effects.
         source = matched if matched.target[matched.arm != arm].any() else both
-        used, asking = (
-            (source.balancing - source.target) * (source.arm == arm),
-            source.target * (source.arm != arm),
-        )
+        used, asking = ((source.balancing - source.target) * (source.arm == arm), source.target * (source.arm != arm))
         if used.any():
             some = used > 0
             slopes[:, arm], change = regression(x[some], matched.rows.y[some], used[some], asking @ x / asking.sum())
@@ -196,13 +193,7 @@ def analyse_matching(study: Study, method: Matching, n_jobs: int | None) -> Fit:
     effects = outcomes[:, [1 - control]] - outcomes[:, [control]]
     egm = space.maps[0].fitted if folds is not None else None
     return Fit(
-        matched,
-        matched.means(),
-        predictor,
-        effects,
-        folds=folds,
-        egm=egm,
-        notes=_notes(matched, method, asking),
+        matched, matched.means(), predictor, effects, folds=folds, egm=egm, notes=_notes(matched, method, asking)
     )
 
 

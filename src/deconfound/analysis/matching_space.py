@@ -89,14 +89,7 @@ def _confounders(
         model = clone(model).set_params(latent_sizes=(4, 0, 0, 4))
     folds = assign_folds(rows, Arms(2), False, 2, rng)
     fitted = fit_members(
-        egm_members(model, single=True),
-        study.design,
-        rows,
-        Arms(2),
-        binary,
-        [folds != 0, folds != 1],
-        rng,
-        n_jobs,
+        egm_members(model, single=True), study.design, rows, Arms(2), binary, [folds != 0, folds != 1], rng, n_jobs
     )
     scales = [np.sqrt(Confounders(fold[0], 1.0)(x).var(0).mean()) or 1.0 for fold in fitted]
     return [Confounders(fold[0], float(scale)) for fold, scale in zip(fitted, scales, strict=True)], folds
@@ -129,11 +122,7 @@ def fit_space(
         model.fit(space.columns(x[order]), treated[order].astype(int))
         own = isinstance(model, Autoencoder | PropensityNet)
         space = Space(
-            [model.model_ if own else ForeignMap(model)],
-            is_classifier(model),
-            space.coded,
-            columns,
-            space.strata,
+            [model.model_ if own else ForeignMap(model)], is_classifier(model), space.coded, columns, space.strata
         )
     views, pick = list(space.views(x[first])), np.zeros(len(x), int) if folds is None else folds
     stratum, code = (np.stack(each)[pick, inverse] for each in zip(*views, strict=True))

@@ -54,9 +54,7 @@ def resolve(method: Any) -> tuple[Method, Described]:
         }
         exact = [method.exact] if isinstance(method.exact, str) else list(method.exact)
         return method, Described(
-            name,
-            "matching",
-            settings | {"on": on, "exact": exact, "bias_correction": bool(method.bias_correction)},
+            name, "matching", settings | {"on": on, "exact": exact, "bias_correction": bool(method.bias_correction)}
         )
     if not isinstance(method, Stack | CausalEGM):
         raise DeconfoundError(f"method must be a name, or a dc.CausalEGM, dc.Stack or dc.Matching. It is {name}.")
@@ -69,10 +67,8 @@ def run(study: Study, method: Method, n_jobs: int | None) -> Fit:
         return analyse_matching(study, method, n_jobs)
     outline, (rows, columns) = study.outline, study.design.shape
     arms, stack = len(outline.treatment.levels), method if isinstance(method, Stack) else Stack([method])
-    members, (folds, repeats) = (
-        members_of(stack, arms > 0, bool(outline.outcome.levels)),
-        splitting(stack, rows),
-    )
+    members = members_of(stack, arms > 0, bool(outline.outcome.levels))
+    folds, repeats = splitting(stack, rows)
     workers = min(effective_n_jobs(-1 if n_jobs is None else n_jobs), folds * repeats * len(members))
     per_row = 150 + max(arms, 1) * (80 + 8 * repeats * len(members))
     check_memory(

@@ -109,30 +109,19 @@ def _weigh_outcomes(fit: CrossFit, rows: Rows, coding: Arms | Dose) -> tuple[np.
         low, high = np.quantile(rows.t[seen], [0.005, 0.995])
         seen = seen[(rows.t[seen] >= low) & (rows.t[seen] <= high)]
     arm = rows.t[seen].astype(int) if isinstance(coding, Arms) else np.zeros(len(seen), int)
-    fitted, y, weight = (
-        fit.outcome[:, :, seen, arm].mean(0, dtype=float)[serving],
-        rows.y[seen],
-        rows.weight[seen],
-    )
+    fitted, y, weight = (fit.outcome[:, :, seen, arm].mean(0, dtype=float)[serving], rows.y[seen], rows.weight[seen])
     weights, losses = np.zeros((len(fit.members), fit.outcome.shape[3])), np.full(len(fit.members), np.nan)
     for k in range(weights.shape[1]):  # an arm borrows a little from the others, or a small one's weights are noise
         weights[serving, k] = blend.by_squared_error(fitted, y, weight * np.where(arm == k, 1, 0.2))
     if isinstance(coding, Dose):
         weights[serving, 0] = blend.for_extrapolation(fitted, y, weight)
     losses[serving] = np.average((fitted - y) ** 2, 1, weight)
-    return (
-        weights,
-        losses,
-        float(np.average(((fitted * weights[serving][:, arm]).sum(0) - y) ** 2, weights=weight)),
-    )
+    return (weights, losses, float(np.average(((fitted * weights[serving][:, arm]).sum(0) - y) ** 2, weights=weight)))
 
 
 def _weigh_treatments(fit: CrossFit, rows: Rows, coding: Arms | Dose) -> tuple[np.ndarray, np.ndarray, float]:
     serving, some = fit.serving("treatment"), slice(None, None, 1 + len(rows.t) // 1_000_000)
-    own, weight = (
-        received(fit.treatment, rows, coding)[..., some].mean(0, dtype=float)[serving],
-        rows.weight[some],
-    )
+    own, weight = (received(fit.treatment, rows, coding)[..., some].mean(0, dtype=float)[serving], rows.weight[some])
     weights, losses = np.zeros(len(fit.members)), np.full(len(fit.members), np.nan)
     target = coding.target(rows.t[some])[:, 0]
     discrete = isinstance(coding, Arms)
@@ -151,10 +140,8 @@ def _response(
     seen = rows.observed
     if (~seen).sum() < FEWEST_MISSING:
         return seen / np.average(seen, weights=rows.weight)
-    members, asked = (
-        [built_in(name, ("outcome",)) for name in ("splines", "linear")],
-        replace(rows, y=seen.astype(float)),
-    )
+    members = [built_in(name, ("outcome",)) for name in ("splines", "linear")]
+    asked = replace(rows, y=seen.astype(float))
     fit = cross_fit(members, study.design, asked, coding, True, folds[:1], rng, n_jobs)
     chance = received(_mix(fit.outcome, _weigh_outcomes(fit, asked, coding)[0]), rows, coding)
     chances = np.c_[1 - chance, chance]

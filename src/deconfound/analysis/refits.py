@@ -29,9 +29,7 @@ def _some_rows(study: Study, share: float, rng: np.random.Generator) -> Study:
     included[outline.included] = wanted
     outline = replace(outline, rows=outline.rows.only(wanted), included=included)
     return _with_columns(
-        replace(study, outline=outline),
-        study.design.take(np.flatnonzero(wanted)),
-        outline.encoding.covariates,
+        replace(study, outline=outline), study.design.take(np.flatnonzero(wanted)), outline.encoding.covariates
     )
 
 
@@ -55,10 +53,8 @@ def _placebo(study: Study, rng: np.random.Generator) -> Study:
 
 
 def _with_noise(study: Study, rng: np.random.Generator) -> Study:
-    x, noise = (
-        _matrix(study),
-        Covariate("(noise)", "point", [], [Feature("(noise)", "number", "", 0.0, 1.0, False)], None),
-    )
+    x = _matrix(study)
+    noise = Covariate("(noise)", "point", [], [Feature("(noise)", "number", "", 0.0, 1.0, False)], None)
     return _with_columns(
         study, np.c_[x, rng.standard_normal(len(x), np.float32)], [*study.outline.encoding.covariates, noise]
     )

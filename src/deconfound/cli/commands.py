@@ -30,9 +30,7 @@ def _version(asked: bool) -> None:
 
 
 @app.callback()
-def _about(
-    version: Annotated[bool, Option("--version", callback=_version, help="Print the version.")] = False,
-) -> None:
+def _about(version: Annotated[bool, Option("--version", callback=_version, help="Print the version.")] = False) -> None:
     """Estimate what a treatment or a dose did to an outcome, from an observational table."""
 
 
@@ -50,8 +48,7 @@ def estimate(
     treatment: Annotated[str | None, Option(help="The column with the arms or the dose.")] = None,
     outcome: Annotated[str | None, Option(help="A numeric or two-valued column.")] = None,
     covariates: Annotated[
-        list[str] | None,
-        Option(help="Columns fixed before treatment, as in 'age,smoke*'. '*' is all others."),
+        list[str] | None, Option(help="Columns fixed before treatment, as in 'age,smoke*'. '*' is all others.")
     ] = None,
     exclude: Annotated[list[str] | None, Option(help="Columns to take out of the covariates.")] = None,
     categorical: Annotated[list[str] | None, Option(help="Columns whose numbers are category codes.")] = None,

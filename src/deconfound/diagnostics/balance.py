@@ -29,8 +29,7 @@ def _moments(study: Study, group: np.ndarray, weights: np.ndarray, n_jobs: int |
     """(group, weight, column): sums under each weight, then sums of squares under the first."""
     jobs = [(partial(_sums, int(group.max()) + 1), None)]
     return np.sum(
-        [values.sum(0) for *_, values in over_rows("Balance", study.design, jobs, [group, weights], n_jobs)],
-        0,
+        [values.sum(0) for *_, values in over_rows("Balance", study.design, jobs, [group, weights], n_jobs)], 0
     )
 
 
@@ -54,10 +53,7 @@ def balance(
     if isinstance(scores, DoseScores):
         doses = np.c_[rows.t - np.average(rows.t, weights=rows.weight), scores.surprise()]
         doses /= np.sqrt(np.average(doses**2, 0, rows.weight))
-        group, weights = (
-            np.zeros(len(doses), np.int8),
-            rows.weight[:, None] * np.c_[np.ones(len(doses)), doses],
-        )
+        group, weights = (np.zeros(len(doses), np.int8), rows.weight[:, None] * np.c_[np.ones(len(doses)), doses])
     else:
         group, weights = rows.t.astype(np.int8), np.c_[rows.weight, rows.weight * scores.balancing]
     totals = np.stack([np.bincount(group, column) for column in weights.T], 1)

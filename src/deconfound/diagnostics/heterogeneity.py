@@ -35,20 +35,12 @@ def _weighted(values: np.ndarray, score: np.ndarray, mass: np.ndarray, cluster: 
 
 
 def heterogeneity(
-    scores: ArmScores | DoseScores,
-    contrasts: dict[int, str],
-    held_out: np.ndarray,
-    folds: np.ndarray,
-    level: float,
+    scores: ArmScores | DoseScores, contrasts: dict[int, str], held_out: np.ndarray, folds: np.ndarray, level: float
 ) -> pd.DataFrame:
     some = np.flatnonzero(~np.isnan(held_out[:, 0]))
     lines: list[dict[str, Any]] = []
     rows, verdicts = scores.rows, []
-    weight, cluster, fold = (
-        rows.weight[some],
-        None if rows.cluster is None else rows.cluster[some],
-        folds[0, some],
-    )
+    weight, cluster, fold = (rows.weight[some], None if rows.cluster is None else rows.cluster[some], folds[0, some])
     # Rows count as far as they have peers in each arm; elsewhere a score only repeats the prediction.
     scores = replace(scores, estimand="overlap") if isinstance(scores, ArmScores) else scores
     for arm, contrast in contrasts.items():
@@ -74,9 +66,7 @@ def heterogeneity(
             if (total := mass @ (own := group == k)) > 0:
                 value = score @ own / total
                 line = effect_row(
-                    contrast,
-                    summarise(value, by_cluster(own * (score - value * mass) / total, cluster)),
-                    level,
+                    contrast, summarise(value, by_cluster(own * (score - value * mass) / total, cluster)), level
                 )
                 mean = (mass * own) @ predicted / total
                 lines.append(

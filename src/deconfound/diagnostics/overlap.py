@@ -92,13 +92,7 @@ def arm_overlap(outline: Outline, scores: ArmScores | Matched) -> pd.DataFrame:
                 "rows": int(own.sum()),
                 "effective_rows": effective_size(weight[own]),
             }
-            | dict(
-                zip(
-                    ["score_min", "score_p5", "score_median", "score_p95", "score_max"],
-                    quantiles,
-                    strict=True,
-                )
-            )
+            | dict(zip(["score_min", "score_p5", "score_median", "score_p95", "score_max"], quantiles, strict=True))
             | {"weights_bounded": int(bounded[own].sum()), "unsupported_share": lacking[arm]}
         )
     table = pd.DataFrame(lines)

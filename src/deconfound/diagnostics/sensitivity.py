@@ -89,10 +89,7 @@ def linear_benchmarks(study: Study, treatment: np.ndarray) -> pd.DataFrame:
     x = root * (x[:, kept] - np.average(x[:, kept], 0, rows.weight[index]))
     names, targets = np.array([features[j].column for j in kept], object), root * targets
     table = {"covariate": list(dict.fromkeys(names))}
-    for name, design, target in (
-        ("cf_y", np.c_[x, targets[:, 1:]], targets[:, :1]),
-        ("cf_d", x, targets[:, 1:]),
-    ):
+    for name, design, target in (("cf_y", np.c_[x, targets[:, 1:]], targets[:, :1]), ("cf_d", x, targets[:, 1:])):
         inverse = np.linalg.inv(design.T @ design + 1e-4 * np.eye(design.shape[1]))
         coef = inverse @ (design.T @ target)
         left, gains = ((target - design @ coef) ** 2).sum() + 1e-12, []

@@ -227,14 +227,7 @@ class DoseScores:
         functional = self._mean_slope
         slope = Estimate(float(functional @ coef), float(np.sqrt(functional @ covariance @ functional)), slope_df)
         return Curve(
-            self.basis,
-            coef,
-            coef - plug_in,
-            square_root(covariance),
-            float(df),
-            slope,
-            self.support(),
-            self.binary,
+            self.basis, coef, coef - plug_in, square_root(covariance), float(df), slope, self.support(), self.binary
         )
 
     def uncorrected(self) -> Curve:
@@ -242,14 +235,7 @@ class DoseScores:
         coef = self.plug_in()
         slope = Estimate(float(self._mean_slope @ coef), np.nan, np.nan)
         return Curve(
-            self.basis,
-            coef,
-            0 * coef,
-            np.full((len(coef), 1), np.nan),
-            np.nan,
-            slope,
-            self.support(),
-            self.binary,
+            self.basis, coef, 0 * coef, np.full((len(coef), 1), np.nan), np.nan, slope, self.support(), self.binary
         )
 
     def support(self) -> Support:

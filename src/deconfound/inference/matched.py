@@ -165,10 +165,8 @@ class Matched:
         counted, imputed = pairing.size * (pairing.found > 0), np.nan_to_num(pairing.average(sites.mean(net)))
         matched = np.bincount(pairing.site, counted, len(sites.size))
         mean = np.bincount(pairing.site, counted * imputed, len(matched)) / matched.clip(1)
-        spread = np.bincount(pairing.site, counted * (imputed - mean[pairing.site]) ** 2, len(matched)) / matched.clip(
-            1
-        )
-        return matched / sites.size, mean, spread
+        squares = np.bincount(pairing.site, counted * (imputed - mean[pairing.site]) ** 2, len(matched))
+        return matched / sites.size, mean, squares / matched.clip(1)
 
     @property
     def target(self) -> np.ndarray:

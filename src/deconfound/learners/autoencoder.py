@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from deconfound import tasks
 from deconfound.errors import require_choice, require_count
+from deconfound.learners.recipes import RECIPES, TwoRecipes
 from deconfound.learners.scaling import Scaler, row_blocks
 from deconfound.nets import layers, loop, plain
 
@@ -32,7 +33,7 @@ class Encoder:
         )
 
 
-class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TwoRecipes):
     """A transformer that compresses covariates to `code_size` numbers.
 
     Under the tuned recipe, `code_size=None` takes the smallest code that reconstructs held-out rows
@@ -52,12 +53,8 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self.steps = steps
         self.random_state = random_state
 
-    @classmethod
-    def paper(cls, **overrides: Any) -> Self:
-        return cls(recipe="paper", **overrides)
-
     def fit(self, X: ArrayLike, y: object = None) -> Self:
-        require_choice("recipe", self.recipe, ("tuned", "paper"))
+        require_choice("recipe", self.recipe, RECIPES)
         if self.code_size is not None:
             require_count("code_size", self.code_size)
         x = validate_data(self, X, dtype=[np.float64, np.float32], ensure_min_samples=2)
@@ -106,10 +103,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
                 }
 
         if paper:  # the code is a linear image of the one hidden layer
-            nets = {
-                "encoder": layers.init(rng, [columns, size, size]),
-                "decoder": layers.init(rng, [size, columns]),
-            }
+            nets = {"encoder": layers.init(rng, [columns, size, size]), "decoder": layers.init(rng, [size, columns])}
         else:
             nets = {
                 "encoder": layers.init_with_shortcut(rng, [columns, 64, 32, size]),

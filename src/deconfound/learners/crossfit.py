@@ -171,11 +171,8 @@ def predict_folds(
     n_jobs: int | None,
 ) -> CrossFit:
     """Ask the models of each (repeat, fold) about that fold's rows."""
-    arms, roles, keys = (
-        coding.count if isinstance(coding, Arms) else 0,
-        [m.roles for m in members],
-        list(models),
-    )
+    arms = coding.count if isinstance(coding, Arms) else 0
+    roles, keys = [m.roles for m in members], list(models)
     out = np.zeros((2, len(folds), len(members), len(rows.t), max(arms, 1)), np.float32)
     jobs = [(partial(_predict, models[key], roles, arms), folds[key[0]] == key[1]) for key in keys]
     for j, index, values in over_rows("Scoring", design, jobs, [rows.t], n_jobs):

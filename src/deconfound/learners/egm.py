@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from deconfound.errors import DeconfoundError, listing, require_amount, require_choice, require_count
@@ -15,11 +14,12 @@ from deconfound.learners import egm_training
 from deconfound.learners.crossfit import each_arm
 from deconfound.learners.egm_training import EGMModel, Recipe
 from deconfound.learners.members import Member
+from deconfound.learners.recipes import RECIPES, TwoRecipes
 from deconfound.learners.sample import Arms, Dose, Sample
 from deconfound.table.limits import MOST_ARMS, MOST_COLUMNS
 
 
-class CausalEGM(BaseEstimator):
+class CausalEGM(TwoRecipes):
     """The encoding generative model of the covariates, the treatment and the outcome.
 
     Every setting left at None takes the recipe's value, which under the tuned recipe depends on the
@@ -54,11 +54,6 @@ class CausalEGM(BaseEstimator):
         self.latent_reconstruction = latent_reconstruction
         self.treatment_type = treatment_type
         self.random_state = random_state
-
-    @classmethod
-    def paper(cls, **overrides: Any) -> Self:
-        """The published recipe."""
-        return cls(recipe="paper", **overrides)
 
     def fit(self, X: ArrayLike, treatment: ArrayLike, y: ArrayLike) -> Self:
         """Fit on raw numbers. `X` may be memory-mapped; it is never copied whole."""
@@ -177,7 +172,7 @@ class _Trainer:
 
     @classmethod
     def of(cls, model: CausalEGM) -> Self:
-        require_choice("recipe", model.recipe, ("tuned", "paper"))
+        require_choice("recipe", model.recipe, RECIPES)
         if model.treatment_type is not None:
             require_choice("treatment_type", model.treatment_type, ("discrete", "continuous"))
         given = {f.name: getattr(model, f.name) for f in fields(Recipe) if f.name in model.get_params()}
@@ -210,7 +205,4 @@ def egm_members(model: CausalEGM, *, single: bool = False) -> list[Member]:
         return [Member("egm", trainer, width=2 * MOST_COLUMNS, network=True)]
     if single or {"sparsity", "weight_decay"} & set(trainer.overrides):
         return [Member("egm", trainer, network=True)]
-    return [
-        Member("egm", trainer, network=True),
-        Member("egm-flexible", replace(trainer, flexible=True), network=True),
-    ]
+    return [Member("egm", trainer, network=True), Member("egm-flexible", replace(trainer, flexible=True), network=True)]

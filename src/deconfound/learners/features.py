@@ -26,10 +26,7 @@ def level_means(codes: np.ndarray, targets: np.ndarray, known: np.ndarray, level
     """Each level's mean of each centred target, shrunk by empirical Bayes. The last row, for -1, is 0."""
     table = np.zeros((levels + 1, targets.shape[1]), np.float32)
     for k, (target, seen) in enumerate(zip(targets.T, known.T & (codes >= 0), strict=True)):
-        count, total = (
-            np.bincount(codes[seen], minlength=levels),
-            np.bincount(codes[seen], target[seen], levels),
-        )
+        count, total = (np.bincount(codes[seen], minlength=levels), np.bincount(codes[seen], target[seen], levels))
         explained, used = (total**2 / count.clip(1)).sum(), np.count_nonzero(count)
         within = max(target[seen] @ target[seen] - explained, 1e-6) / max(seen.sum() - used, 1)
         between = max(explained - used * within, 1e-6) / max(seen.sum(), 1)

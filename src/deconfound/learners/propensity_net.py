@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import softmax
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from deconfound import tasks
 from deconfound.errors import DeconfoundError, require_choice
 from deconfound.learners import blend
+from deconfound.learners.recipes import RECIPES, TwoRecipes
 from deconfound.learners.scaling import Scaler, row_blocks
 from deconfound.nets import layers, loop, plain
 
@@ -41,7 +42,7 @@ class Scorer:
         return self.chances(x)[:, 1:]
 
 
-class PropensityNet(ClassifierMixin, BaseEstimator):
+class PropensityNet(ClassifierMixin, TwoRecipes):
     """A classifier whose probabilities are fit to match on.
 
     The tuned recipe averages sparse networks trained on five folds, and calibrates them on the rows
@@ -53,22 +54,14 @@ class PropensityNet(ClassifierMixin, BaseEstimator):
         self.steps = steps
         self.random_state = random_state
 
-    @classmethod
-    def paper(cls, **overrides: Any) -> Self:
-        return cls(recipe="paper", **overrides)
-
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        require_choice("recipe", self.recipe, ("tuned", "paper"))
+        require_choice("recipe", self.recipe, RECIPES)
         x, labels = validate_data(self, X, y, dtype=[np.float64, np.float32])
         check_classification_targets(labels)
         self.classes_, arm = np.unique(labels, return_inverse=True)
         if len(self.classes_) < 2:
             raise DeconfoundError("PropensityNet needs two classes or more; y has one class.")
-        rng, scaler, arms = (
-            np.random.default_rng(self.random_state),
-            Scaler.of(x, soften=True),
-            len(self.classes_),
-        )
+        rng, scaler, arms = (np.random.default_rng(self.random_state), Scaler.of(x, soften=True), len(self.classes_))
         scaled = scaler(x)
         if self.recipe == "paper":
             net = self._train(scaled, arm, 0.0, rng)
@@ -102,10 +95,7 @@ class PropensityNet(ClassifierMixin, BaseEstimator):
         def feed() -> Iterator[loop.Batch]:
             for first in range(0, steps, CHUNK):
                 tasks.checkpoint()
-                index, now = (
-                    rng.integers(len(x), size=(CHUNK, 32 if paper else 128)),
-                    slice(first, first + CHUNK),
-                )
+                index, now = (rng.integers(len(x), size=(CHUNK, 32 if paper else 128)), slice(first, first + CHUNK))
                 batch = {"x": x[index], "target": targets[arm[index]], "rate": rates[now]}
                 if paper:
                     yield batch | {"dropout": (rng.random((CHUNK, 4, 32, 10)) > 0.3) / np.float32(0.7)}

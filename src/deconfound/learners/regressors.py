@@ -158,10 +158,7 @@ class Trees:
             fit,
             500,
             valid_sets=[check],
-            callbacks=[
-                lightgbm.early_stopping(15, verbose=False),
-                lambda _: tasks.checkpoint(),
-            ],
+            callbacks=[lightgbm.early_stopping(15, verbose=False), lambda _: tasks.checkpoint()],
         )
         return cls(start, booster.model_to_string() if booster.best_iteration > 2 else "")
 

@@ -52,12 +52,7 @@ def _step_size(
 
 
 def fit(
-    free: np.ndarray,
-    groups: Sequence[np.ndarray],
-    y: np.ndarray,
-    weight: np.ndarray,
-    binary: bool,
-    eased: bool = False,
+    free: np.ndarray, groups: Sequence[np.ndarray], y: np.ndarray, weight: np.ndarray, binary: bool, eased: bool = False
 ) -> np.ndarray:
     """Coefficients of an intercept, the nearly unpenalised `free` columns, and then each group.
 

@@ -65,11 +65,8 @@ class Page:
         for name in described.columns[1::2]:
             cells = []
             for row in rows:
-                mean, spread, feature = (
-                    described[name][row],
-                    described[name.replace("mean", "sd", 1)][row],
-                    features[row],
-                )
+                mean, spread = described[name][row], described[name.replace("mean", "sd", 1)][row]
+                feature = features[row]
                 share = feature.kind != "number" or (
                     feature.binary and described.iloc[row, 1::2].between(-1e-6, 1 + 1e-6).all()
                 )
@@ -86,10 +83,7 @@ class Page:
     def html(self) -> str:
         found, outline = self.found, self.found.outline
         environment = Environment(
-            loader=PackageLoader("deconfound.report", "."),
-            autoescape=True,
-            undefined=StrictUndefined,
-            trim_blocks=True,
+            loader=PackageLoader("deconfound.report", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
         )
         environment.filters["shown"] = lambda table: text.shown(table.dropna(axis=1, how="all"))
         environment.filters["heading"] = lambda name: HEADINGS.get(

@@ -67,10 +67,8 @@ def _forest(
     if table["ci_low"].notna().any():
         names = [f"estimate and {100 * found.outline.spec.level:g}% interval"]
     if marks:
-        handles, names = (
-            handles + axes.plot(marks[1], places, "x", color=COLOURS[5], markersize=8),
-            [*names, marks[0]],
-        )
+        handles = handles + axes.plot(marks[1], places, "x", color=COLOURS[5], markersize=8)
+        names = [*names, marks[0]]
     axes.set_yticks(places, [_label(label) for label in labels])
     axes.set(xlabel=_effect_label(found), ylim=(0.4 - len(table), 0.6))
     _legend(figure, handles, names)
@@ -81,10 +79,7 @@ def _effects(found: Findings) -> Figure:
     name, crude = found.outline.treatment.name, found.crude()
     labels = [f"{name}: {contrast}" for contrast in found.contrasts.values()]
     return _forest(
-        found,
-        found.effects()[: len(labels)],
-        labels,
-        ("without adjustment", [crude[arm] for arm in found.contrasts]),
+        found, found.effects()[: len(labels)], labels, ("without adjustment", [crude[arm] for arm in found.contrasts])
     )
 
 
@@ -101,10 +96,7 @@ def _curve(found: Findings) -> Figure:
     if not curve["supported"].all():
         drawn["unsupported dose"] = dashed
     if curve["ci_low"].notna().any():
-        for name, ends, alpha in (
-            (f"{level} interval", "ci", 0.28),
-            (f"{level} simultaneous band", "band", 0.13),
-        ):
+        for name, ends, alpha in ((f"{level} interval", "ci", 0.28), (f"{level} simultaneous band", "band", 0.13)):
             drawn[name] = axes.fill_between(
                 dose, curve[f"{ends}_low"], curve[f"{ends}_high"], color=BLUE, alpha=alpha, linewidth=0
             )
@@ -148,10 +140,7 @@ def _overlap(found: Findings) -> Figure:
         figure, (left, right) = _axes(2.8, 2)
         table = found.overlap()
         table = table[table["dose"] <= found.curve()["dose"].max() + 0.15 * np.ptp(found.curve()["dose"])]
-        for axes, column, floor in (
-            (left, "rows_nearby", FEWEST_NEARBY),
-            (right, "comparable", LEAST_COMPARABLE),
-        ):
+        for axes, column, floor in ((left, "rows_nearby", FEWEST_NEARBY), (right, "comparable", LEAST_COMPARABLE)):
             axes.plot(table["dose"], table[column], color=BLUE)
             line = axes.axhline(floor, color=GREY, linestyle="--", linewidth=0.8)
             axes.set_xlabel(_label(treatment.name))
@@ -278,14 +267,7 @@ def _latent(found: Findings) -> Figure:
     else:
         low, high = np.quantile(codes["treatment"], [0.05, 0.95])
         dots = right.scatter(
-            codes["z0"],
-            codes[other],
-            8,
-            codes["treatment"],
-            cmap="cividis",
-            vmin=low,
-            vmax=high,
-            linewidths=0,
+            codes["z0"], codes[other], 8, codes["treatment"], cmap="cividis", vmin=low, vmax=high, linewidths=0
         )
         figure.colorbar(dots, label=_label(treatment.name))
     right.set(xlabel=BLOCK_ROLES["z0"], ylabel=BLOCK_ROLES[other])

@@ -237,11 +237,7 @@ def curve_excerpt(found: Findings) -> pd.DataFrame:
 def summary(found: Findings) -> str:
     def wrap(sentence: str, bullet: str = "") -> str:
         return textwrap.fill(
-            sentence,
-            WIDTH,
-            initial_indent=bullet,
-            subsequent_indent=" " * len(bullet),
-            break_on_hyphens=False,
+            sentence, WIDTH, initial_indent=bullet, subsequent_indent=" " * len(bullet), break_on_hyphens=False
         )
 
     def table(title: str, frame: pd.DataFrame) -> str:

@@ -102,11 +102,7 @@ def open_delimited(path: Path, wanted: Sequence[str]) -> Source:
         for delimiter in DELIMITERS:
             rows = csv.reader((line.lstrip("\ufeff") for line in lines), delimiter=delimiter)
             for cells in _until_unreadable(rows):
-                rank = (
-                    header_score(cells, wanted),
-                    sum(bool(cell.strip()) for cell in cells) > 1,
-                    -rows.line_num,
-                )
+                rank = (header_score(cells, wanted), sum(bool(cell.strip()) for cell in cells) > 1, -rows.line_num)
                 candidates.append((rank, len(cells), delimiter, rows.line_num, cells))
     if not any("".join(cells).strip() for *_, cells in candidates):
         raise DeconfoundError(f"{path} is empty.")

@@ -149,12 +149,7 @@ def _every(stride: int, numbers: np.ndarray, batch: pa.Table) -> tuple[np.ndarra
 
 
 def design_of(
-    source: Source,
-    sizes: Sequence[int],
-    columns: list[str],
-    styles: list[str],
-    encoding: Encoding,
-    keep: np.ndarray,
+    source: Source, sizes: Sequence[int], columns: list[str], styles: list[str], encoding: Encoding, keep: np.ndarray
 ) -> Design:
     parts, first = [], 0
     for piece, mask in zip(source.pieces, np.split(keep, np.cumsum(sizes)[:-1]), strict=True):

@@ -96,10 +96,7 @@ def _workbook(path: Path, wanted: Sequence[str]) -> Source:
             top = book.load_sheet(name, header_row=None, n_rows=HEADER_WITHIN, dtypes="string", eager=True)
             rows = list(zip(*(column.to_pylist() for column in top.columns), strict=True))
             if rows:
-                line = max(
-                    range(len(rows)),
-                    key=lambda i: (header_score(rows[i], wanted), sum(map(bool, rows[i])) > 1),
-                )
+                line = max(range(len(rows)), key=lambda i: (header_score(rows[i], wanted), sum(map(bool, rows[i])) > 1))
                 candidates.append((header_score(rows[line], wanted), name, line, rows[line]))
         if not candidates:
             raise DeconfoundError(f"{path} is empty.")

@@ -49,10 +49,7 @@ def _purity(codes: np.ndarray, target: np.ndarray) -> float:
 
 
 def check(
-    encoding: Encoding,
-    x: np.ndarray,
-    level_codes: dict[str, np.ndarray],
-    targets: list[tuple[str, str, np.ndarray]],
+    encoding: Encoding, x: np.ndarray, level_codes: dict[str, np.ndarray], targets: list[tuple[str, str, np.ndarray]]
 ) -> list[str]:
     """Refuse a covariate that gives a (role, name, values) target away; return warnings about near misses."""
     warnings = {}

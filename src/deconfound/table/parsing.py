@@ -17,20 +17,7 @@ POINT, COMMA, LEVELS = "point", "comma", "levels"
 
 MISSING = ["", ".", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "\\n"]
 # These may be levels in their own right, as in the treatment "none", but they are no numbers.
-NO_NUMBER = [
-    *MISSING,
-    "none",
-    "missing",
-    "unknown",
-    "nil",
-    "-",
-    "--",
-    "\u2013",
-    "\u2014",
-    "?",
-    "..",
-    "#null!",
-]
+NO_NUMBER = [*MISSING, "none", "missing", "unknown", "nil", "-", "--", "\u2013", "\u2014", "?", "..", "#null!"]
 _NUMBER = r"^[-+]?(((\d+|[1-9]\d{{0,2}}({0}\d{{3}})+)({1}\d*)?|{1}\d+)(e[-+]?\d+)?|inf|infinity)$"
 PATTERNS = {POINT: _NUMBER.format(",", r"\."), COMMA: _NUMBER.format(r"\.", ",")}
 WITH_UNIT = r"^[-+(<>]?\s*([$€£¥]\s*-?\d[\d.,]*|\d[\d.,]*\s*([%$€£¥]|\s[a-z/]{1,6}|kg|mg|cm|mm|ml))\)?$"

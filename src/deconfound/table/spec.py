@@ -119,8 +119,4 @@ def resolve(spec: Spec, columns: Sequence[str]) -> tuple[dict[str, str], list[st
     if not covariates:
         raise DeconfoundError("No covariates are left once the other roles and `exclude` are taken out.")
     # Sorted, so that the order of the table's columns cannot change a digit.
-    return (
-        roles,
-        sorted(covariates, key=lambda c: (plain(c), c)),
-        set(names.expand(spec.categorical, "categorical")),
-    )
+    return (roles, sorted(covariates, key=lambda c: (plain(c), c)), set(names.expand(spec.categorical, "categorical")))

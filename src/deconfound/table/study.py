@@ -122,17 +122,7 @@ def load_study(data: Any, spec: Spec, fewest_in_arm: int) -> Study:
         digest.update(x.data)
     pa.default_memory_pool().release_unused()
     outline = Outline(
-        spec,
-        treatment,
-        outcome,
-        encoding,
-        rows,
-        included,
-        exclusions,
-        ids,
-        source.index,
-        digest.hexdigest(),
-        warnings,
+        spec, treatment, outcome, encoding, rows, included, exclusions, ids, source.index, digest.hexdigest(), warnings
     )
     return Study(outline, design, source)
 
