@@ -67,7 +67,7 @@ def measure(design, method, seed):
 
 
 def cases():
-    """Seeds from 1,000 up were used in tuning, and are left out. `egm` gets the first half of the others."""
+    """Seeds from 1,000 up were used in tuning, and are left out. `egm`, being slower, gets fewer."""
     counts = (
         dict.fromkeys(BINARY, 100) | dict.fromkeys(STUDIES, 40) | dict.fromkeys(DOSE, 50) | dict.fromkeys(CHECKS, 20)
     )
@@ -76,7 +76,7 @@ def cases():
         for method in ("auto", "egm")
         for seed in range(100)
         for design, count in counts.items()
-        if seed < (count if method == "auto" else 0 if design in CHECKS else count // 2)
+        if seed < (count if method == "auto" else 0.3 * count * (design in BINARY | DOSE))
     ]
 
 

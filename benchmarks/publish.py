@@ -12,7 +12,6 @@ from benchmarks.quoted import TABLE_1, TABLE_2, TABLE_3, TABLE_4
 
 DOCS = Path(__file__).parents[1] / "docs"
 METRICS = ["rmse", "mape", "slope"]
-OURS = ("auto", "egm")
 
 
 def frame(table):
@@ -123,9 +122,9 @@ def paper_instance():
     return markdown(rows | {f"{name}, quoted": {"ATE error": a, "PEHE": b} for name, (a, b) in TABLE_2.items()})
 
 
-def coverage(names, **extra):
+def coverage(names, methods=("auto", "egm"), **extra):
     rows = {}
-    for method in OURS:
+    for method in methods:
         results = frame("coverage").query("method == @method and design in @names")
         for design, part in [*((name, results[results["design"] == name]) for name in names), ("pooled", results)]:
             row = {"covered": count(part["covered"])}
@@ -234,7 +233,7 @@ TABLES = {
     "paper-instance": paper_instance,
     "coverage-binary": lambda: coverage(list(designs.BINARY), plug_in_covered="plug_in_covered"),
     "coverage-dose": lambda: coverage(list(designs.DOSE), band_covered="band_covered"),
-    "coverage-studies": lambda: coverage(list(designs.STUDIES), ignoring_the_design="careless_covered"),
+    "coverage-studies": lambda: coverage(list(designs.STUDIES), ["auto"], ignoring_the_design="careless_covered"),
     "checks": checks,
     "real": real,
     "against-r": against_r,

@@ -27,6 +27,16 @@ def test_the_default_finds_the_effect_that_the_crude_contrast_misses(auto, simul
     json.dumps(auto.to_dict(), allow_nan=False)
 
 
+def test_causalegm_alone_keeps_many_weak_confounders():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1500, 150))
+    t = rng.binomial(1, expit(0.07 * x.sum(1)))
+    data = pd.DataFrame(x).add_prefix("x").assign(t=t, y=rng.normal(t + 0.07 * x.sum(1)))
+    stacked, sparse = (run(data, method=method) for method in ("egm", dc.CausalEGM(sparsity=3.0)))
+    assert within(stacked.estimate, 1, stacked.std_error)
+    assert not within(sparse.estimate, 1, sparse.std_error)
+
+
 def test_new_rows_need_only_their_covariates_in_any_order(auto, simulation):
     new = simulation.data.iloc[10:20, :1:-1].assign(extra="text")
     expected = auto.individual_effects().iloc[10:20]

@@ -18,6 +18,11 @@ from deconfound.learners.recipes import RECIPES, TwoRecipes
 from deconfound.learners.sample import Arms, Dose, Sample
 from deconfound.table.limits import MOST_ARMS, MOST_COLUMNS
 
+# One network misses confounders that are sharply nonlinear, or many and weak, in both of its heads at once.
+# Where no other learner would catch them, these do. Each multiplies the sparsity, the weight decay and the steps.
+COMPANIONS = {"egm-flexible": (1.3, 0.2, 1.6), "egm-dense": (0, 12, 0.5)}
+MOST_DECAY = 15.0
+
 
 class CausalEGM(TwoRecipes):
     """The encoding generative model of the covariates, the treatment and the outcome.
@@ -168,7 +173,7 @@ def _vector(values: ArrayLike, name: str, rows: int, *, numeric: bool = True) ->
 class _Trainer:
     paper: bool
     overrides: dict[str, Any]
-    flexible: bool = False
+    multipliers: tuple[float, float, float] = (1, 1, 1)
 
     @classmethod
     def of(cls, model: CausalEGM) -> Self:
@@ -193,16 +198,21 @@ class _Trainer:
             if self.paper
             else egm_training.tuned_recipe(len(first.y))
         )
-        if self.flexible:
-            recipe = replace(recipe, sparsity=0.85 * recipe.sparsity, weight_decay=0.35 * recipe.weight_decay)
-        return egm_training.fit(replace(recipe, **self.overrides), samples)
+        sparsity, decay, steps = self.multipliers
+        scaled = {
+            "sparsity": sparsity * recipe.sparsity,
+            "weight_decay": min(decay * recipe.weight_decay, MOST_DECAY),
+            "steps": 100 * round(steps * recipe.steps / 100),
+        }
+        return egm_training.fit(replace(recipe, **scaled | self.overrides), samples)
 
 
 def egm_members(model: CausalEGM, *, single: bool = False) -> list[Member]:
-    """The model as members of a stack. Unless `single`, a less penalised twin joins it, for held-out loss to weigh."""
+    """The model as members of a stack. Unless `single`, its companions join it, for held-out loss to weigh."""
     trainer = _Trainer.of(model)
     if trainer.paper:
         return [Member("egm", trainer, width=2 * MOST_COLUMNS, network=True)]
     if single or {"sparsity", "weight_decay"} & set(trainer.overrides):
         return [Member("egm", trainer, network=True)]
-    return [Member("egm", trainer, network=True), Member("egm-flexible", replace(trainer, flexible=True), network=True)]
+    companions = [Member(name, replace(trainer, multipliers=by), network=True) for name, by in COMPANIONS.items()]
+    return [Member("egm", trainer, network=True), *companions]

@@ -42,7 +42,7 @@ def members_of(stack: Stack, discrete: bool, binary: bool) -> list[Member]:
     for name in ("learners", "outcome", "treatment"):
         if not isinstance(getattr(stack, name), list | tuple):
             raise DeconfoundError(f"Stack's {name} must be a list.")
-    single = len(stack.learners) > 1  # the other learners then cover what a second strength of penalty would
+    single = len(stack.learners) > 1  # the other learners then cover what CausalEGM's companions would
     for learner in stack.learners:
         if isinstance(learner, CausalEGM):
             members += egm_members(learner, single=single)
