@@ -32,9 +32,10 @@ def test_causalegm_alone_keeps_many_weak_confounders():
     x = rng.normal(size=(1500, 150))
     t = rng.binomial(1, expit(0.07 * x.sum(1)))
     data = pd.DataFrame(x).add_prefix("x").assign(t=t, y=rng.normal(t + 0.07 * x.sum(1)))
-    stacked, sparse = (run(data, method=method) for method in ("egm", dc.CausalEGM(sparsity=3.0)))
+    stacked, sparse = (run(data, method=method) for method in ("egm", dc.CausalEGM(sparsity=6.0)))
     assert within(stacked.estimate, 1, stacked.std_error)
     assert not within(sparse.estimate, 1, sparse.std_error)
+    assert {row["learner"]: row["outcome_weight"] for row in stacked.to_dict()["learners"]}["egm-dense"] > 0.5
 
 
 def test_new_rows_need_only_their_covariates_in_any_order(auto, simulation):
