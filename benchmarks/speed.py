@@ -60,6 +60,7 @@ def interrupt(args, scratch):
     """Press Ctrl-C at several stages of a million-row analysis."""
     scale.write(scratch / "data", "binary", 1_000_000, 100, 0)
     (temporary := scratch / "tmp").mkdir()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would its children
     command, delays = deconfound("estimate", scratch / "data", *ROLES, "--out", temporary / "out"), []
     for wait in (0.5, 1.5, 3, 5, 8, 13, 21, 34):
         child = subprocess.Popen(command, env=os.environ | {"TMPDIR": str(temporary)})
