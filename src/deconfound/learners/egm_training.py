@@ -225,7 +225,7 @@ def fit(recipe: Recipe, samples: Sequence[Sample]) -> list[EGMModel]:
     chunk = _chunk_steps(recipe, samples[0].x.shape[1])
     logs: list[list[dict[str, float]]] = [[] for _ in samples]
     lowest = [np.inf] * len(samples)
-    for number, members in enumerate(loop.train(egm.step, models[0].config, states, feeds), 1):
+    for number, members in enumerate(loop.train(egm.step, models[0].config, states, feeds, long=recipe.paper), 1):
         done = number * chunk
         tasks.report("Training CausalEGM", done / recipe.steps)
         for i, (state, losses) in enumerate(members):

@@ -22,12 +22,10 @@ from deconfound.nets.layers import Array
 Tree = Any
 Batch = dict[str, Array]
 Step = Callable[[Any, Tree, Batch], tuple[Tree, dict[str, Array]]]
-# Small networks compile three times as fast this way and run no slower. Folds, not products, share the cores.
-CPU_OPTIONS: dict[str, Any] = {
-    "xla_cpu_use_fusion_emitters": False,
-    "xla_backend_optimization_level": 1,
-    "xla_cpu_multi_thread_eigen": False,
-}
+# Folds, not products, share the cores; and small networks gain nothing from a higher level.
+CPU_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_cpu_multi_thread_eigen": False}
+# Compiles a second or two sooner, and runs up to a fifth slower.
+SHORT_RUN_OPTIONS = {"xla_cpu_use_fusion_emitters": False}
 _first_call = threading.Lock()
 
 
@@ -81,10 +79,10 @@ def on_accelerator() -> bool:
 
 
 @cache
-def _quick_options() -> dict[str, Any]:
+def _quick_options(long: bool) -> dict[str, Any]:
     """Those of the options that this version of XLA knows."""
     options = {}
-    for name, value in CPU_OPTIONS.items():
+    for name, value in (CPU_OPTIONS if long else CPU_OPTIONS | SHORT_RUN_OPTIONS).items():
         with suppress(jax.errors.JaxRuntimeError):
             jax.jit(lambda x: x).lower(0.0).compile({name: value})
             options[name] = value
@@ -92,22 +90,22 @@ def _quick_options() -> dict[str, Any]:
 
 
 @cache
-def _compiled(step: Step, config: Hashable, batched: bool) -> Callable[[Tree, Batch], Any]:
+def _compiled(step: Step, config: Hashable, batched: bool, long: bool) -> Callable[[Tree, Batch], Any]:
     def chunk(state: Tree, batches: Batch) -> Any:
         # GPUs would otherwise multiply at a lower precision than prediction uses.
         with jax.default_matmul_precision("float32"):
             return jax.lax.scan(lambda state, batch: step(config, state, batch), state, batches)
 
-    return jax.jit(jax.vmap(chunk) if batched else chunk, compiler_options=_quick_options())
+    return jax.jit(jax.vmap(chunk) if batched else chunk, compiler_options=_quick_options(long))
 
 
 def train(
-    step: Step, config: Hashable, states: Sequence[Tree], feeds: Sequence[Iterator[Batch]]
+    step: Step, config: Hashable, states: Sequence[Tree], feeds: Sequence[Iterator[Batch]], *, long: bool = False
 ) -> Iterator[list[tuple[Tree, dict[str, float]]]]:
     """Train the models in lockstep. After each chunk, yield each one's state and mean losses."""
     batched = len(states) > 1
     with _first_call:
-        run = _compiled(step, config, batched)
+        run = _compiled(step, config, batched, long)
 
     def join(trees: Sequence[Tree]) -> Tree:
         return jax.tree.map(lambda *leaves: np.stack(leaves), *trees) if batched else trees[0]
