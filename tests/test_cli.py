@@ -63,3 +63,20 @@ def test_ctrl_c_stops_training_and_leaves_nothing(tmp_path):
         child.send_signal(signal.SIGINT)
         assert (child.wait(60), child.stderr.read().strip()) == (130, "Stopped.")
     assert [file.name for file in tmp_path.iterdir()] == ["data.parquet"]
+
+
+def test_ctrl_c_during_a_finaliser_is_not_lost():
+    code = """
+import signal, time, weakref
+from deconfound.cli.terminal import guarded
+signal.signal(signal.SIGINT, signal.default_int_handler)
+with guarded():
+    try:
+        weakref.finalize(set(), signal.raise_signal, signal.SIGINT)
+        for _ in range(2000):
+            time.sleep(0.01)
+    except KeyboardInterrupt:
+        print("stopped")
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("stopped\n", "")

@@ -1,9 +1,11 @@
 """What every command shares: errors, progress, Ctrl-C, the compilation cache and the cluster."""
 
+import _thread
 import logging
 import os
 import re
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -26,8 +28,17 @@ class _Notice(logging.Handler):
         print(f"Note: {as_flags(record.getMessage())}", file=sys.stderr)
 
 
+def _press_again(lost: "sys.UnraisableHookArgs") -> None:
+    """Python discards a Ctrl-C that lands in a finaliser, or in JAX's callback for garbage collection."""
+    if lost.exc_type is KeyboardInterrupt:
+        threading.Timer(0.05, _thread.interrupt_main).start()
+    else:
+        sys.__unraisablehook__(lost)
+
+
 @contextmanager
 def guarded() -> Iterator[None]:
+    sys.unraisablehook = _press_again
     logging.getLogger("deconfound").addHandler(_Notice())
     try:
         yield
