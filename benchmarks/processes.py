@@ -1,12 +1,13 @@
-"""Time a whole process, and find its peak memory."""
+"""Time a whole process, and find its peak memory. Linux only."""
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
-import threading
 import time
+from pathlib import Path
 
 
 def timed(command, limit=None, **environment):
@@ -15,11 +16,14 @@ def timed(command, limit=None, **environment):
         start = time.perf_counter()
         settings = os.environ | {"XDG_CACHE_HOME": cache} | environment  # nothing is compiled yet
         child = subprocess.Popen([str(word) for word in command], stdout=output, env=settings)
-        timer = threading.Timer(limit or 1e6, child.kill)
-        timer.start()
-        _, status, usage = os.wait4(child.pid, 0)
-        timer.cancel()
-        row = {"seconds": time.perf_counter() - start, "gigabytes": usage.ru_maxrss * 1024 / 1e9}
+        peak = 0  # the kernel's figure at exit would count this process's own peak as the child's
+        while (status := child.poll()) is None:
+            found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{child.pid}/status").read_text())
+            peak = int(found[1]) if found else peak
+            if limit and time.perf_counter() - start > limit:
+                child.kill()
+            time.sleep(0.02)
+        row = {"seconds": time.perf_counter() - start, "gigabytes": peak * 1024 / 1e9}
         if status and limit:
             return row | {"gave_out": True}
         if status:

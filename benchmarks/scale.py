@@ -66,7 +66,8 @@ def mapped(path):
 
 def measure(args, design, rows, columns, method, seed):
     for row in runner.read("scale", args.results):  # a peer that gave out on less is not tried on more
-        if (row["design"], row["method"]) == (design, method) and "gave_out" in row:
+        less = row["rows"] * row["columns"] < rows * columns
+        if (row["design"], row["method"]) == (design, method) and less and "gave_out" in row:
             return {"gave_out": True, "seconds": None}
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch) / "data"
@@ -84,7 +85,7 @@ def measure(args, design, rows, columns, method, seed):
 
 def cases():
     """Small tables are drawn many times; `auto` most, for its coverage."""
-    sizes = [("binary", 10**power, 100, draws) for power, draws in {3: 20, 4: 10, 5: 4, 6: 2}.items()]
+    sizes = [("binary", 10**power, 100, draws) for power, draws in {3: 20, 4: 10, 5: 10, 6: 5}.items()]
     sizes += [("hirano_imbens", 10_000, columns, draws) for columns, draws in {50: 3, 1000: 2, 10_000: 1}.items()]
     plan = [(*size, "auto") for size in sizes]
     plan += [("binary", 5_000_000, 177, 1, "auto"), ("hirano_imbens", 50_000, 50_000, 1, "mapped")]
