@@ -65,18 +65,16 @@ def test_ctrl_c_stops_training_and_leaves_nothing(tmp_path):
     assert [file.name for file in tmp_path.iterdir()] == ["data.parquet"]
 
 
-def test_ctrl_c_during_a_finaliser_is_not_lost():
+def test_ctrl_c_in_a_finaliser_while_writing_stops_and_keeps_the_old_file(tmp_path):
+    (tmp_path / "out.csv").write_text("old")
     code = """
-import signal, time, weakref
-from deconfound.cli.terminal import guarded
+import pathlib, signal, weakref
+from deconfound import cli, files
 signal.signal(signal.SIGINT, signal.default_int_handler)
-with guarded():
-    try:
-        weakref.finalize(set(), signal.raise_signal, signal.SIGINT)
-        for _ in range(2000):
-            time.sleep(0.01)
-    except KeyboardInterrupt:
-        print("stopped")
+with cli.guarded(), files.replacing(pathlib.Path("out.csv")) as draft:
+    draft.write_text("new")
+    weakref.finalize(set(), signal.raise_signal, signal.SIGINT)
 """
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert (done.stdout, done.stderr) == ("stopped\n", "")
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=tmp_path)
+    assert (done.returncode, done.stderr) == (130, "Stopped.\n")
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"out.csv": "old"}

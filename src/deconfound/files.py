@@ -13,6 +13,8 @@ from deconfound.errors import DeconfoundError
 if TYPE_CHECKING:
     import pandas as pd
 
+_drafts: set[Path] = set()
+
 
 def guard(path: Path, inputs: Iterable[Path | None], *, force: bool) -> None:
     """Refuse a target that is, or lies within, an input; or that exists, unless forced."""
@@ -35,6 +37,7 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yield a draft's path beside `path`. The draft takes its place only if the block finishes."""
     path = path.resolve()
     draft = path.with_name(f".{secrets.token_hex(6)}{''.join(path.suffixes[-2:])}")
+    _drafts.add(draft)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         draft.touch()
@@ -49,6 +52,13 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         if draft.parent.is_dir():
             draft.unlink(missing_ok=True)
+        _drafts.remove(draft)
+
+
+def discard_drafts() -> None:
+    """For a process that is about to end without unwinding."""
+    for draft in list(_drafts):
+        draft.unlink(missing_ok=True)
 
 
 def write_csv(table: "pd.DataFrame", path: Path) -> None:

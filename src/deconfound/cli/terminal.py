@@ -1,15 +1,15 @@
 """What every command shares: errors, progress, Ctrl-C, the compilation cache and the cluster."""
 
-import _thread
 import logging
 import os
 import re
+import signal
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from deconfound import files
 from deconfound.errors import DeconfoundError
 
 OPTIONS = "control|event|exclude|categorical|treatment_type|estimand|method|cluster"
@@ -28,28 +28,25 @@ class _Notice(logging.Handler):
         print(f"Note: {as_flags(record.getMessage())}", file=sys.stderr)
 
 
-def _press_again(lost: "sys.UnraisableHookArgs") -> None:
-    """Python discards a Ctrl-C that lands in a finaliser, or in JAX's callback for garbage collection."""
-    if lost.exc_type is KeyboardInterrupt:
-        threading.Timer(0.05, _thread.interrupt_main).start()
-    else:
-        sys.__unraisablehook__(lost)
+def _stop(*_: object) -> None:
+    """Leave at once. A KeyboardInterrupt would be lost in a finaliser, and abort an extension's import."""
+    try:
+        files.discard_drafts()
+        os.write(2, b"\x1b[?25h\n" * os.isatty(2) + b"Stopped.\n")  # the progress bar hides the cursor
+    finally:
+        os._exit(130)
 
 
 @contextmanager
 def guarded() -> Iterator[None]:
-    sys.unraisablehook = _press_again
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+        signal.signal(signal.SIGINT, _stop)
     logging.getLogger("deconfound").addHandler(_Notice())
     try:
         yield
     except DeconfoundError as error:
         print(f"Error: {as_flags(str(error))}", file=sys.stderr)
         sys.exit(2)
-    except SystemExit as stop:
-        if stop.code == 130:  # Ctrl-C. Drafts are gone by now; do not wait for a thread that is compiling.
-            print("Stopped.", file=sys.stderr, flush=True)
-            os._exit(130)
-        raise
 
 
 def use_compilation_cache() -> None:
