@@ -19,8 +19,8 @@ from deconfound.learners.sample import Arms, Dose, Sample
 from deconfound.table.limits import MOST_ARMS, MOST_COLUMNS
 
 # One network misses confounders that are sharply nonlinear, or many and weak, in both of its heads at once.
-# Where no other learner would catch them, these do. Each multiplies the sparsity, the weight decay and the steps.
-COMPANIONS = {"egm-flexible": (1.3, 0.2, 1.6), "egm-dense": (0, 12, 0.5)}
+# Where no other learner would catch them, these do. Each multiplies the sparsity, weight decay, steps and rate.
+COMPANIONS = {"egm-flexible": (1.3, 0.2, 1.6, 1), "egm-fast": (1.2, 0.2, 1.6, 2), "egm-dense": (0, 12, 0.5, 1)}
 MOST_DECAY = 15.0
 
 
@@ -173,7 +173,7 @@ def _vector(values: ArrayLike, name: str, rows: int, *, numeric: bool = True) ->
 class _Trainer:
     paper: bool
     overrides: dict[str, Any]
-    multipliers: tuple[float, float, float] = (1, 1, 1)
+    multipliers: tuple[float, float, float, float] = (1, 1, 1, 1)
 
     @classmethod
     def of(cls, model: CausalEGM) -> Self:
@@ -198,11 +198,12 @@ class _Trainer:
             if self.paper
             else egm_training.tuned_recipe(len(first.y))
         )
-        sparsity, decay, steps = self.multipliers
+        sparsity, decay, steps, rate = self.multipliers
         scaled = {
             "sparsity": sparsity * recipe.sparsity,
             "weight_decay": min(decay * recipe.weight_decay, MOST_DECAY),
             "steps": 100 * round(steps * recipe.steps / 100),
+            "learning_rate": rate * recipe.learning_rate,
         }
         return egm_training.fit(replace(recipe, **scaled | self.overrides), samples)
 
