@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 from sklearn.preprocessing import scale as standardise
 
 from benchmarks import data, runner
@@ -57,6 +58,7 @@ def scale(results):
                 part = results[(results["design"] == design) & (results["method"] == method)]
                 axes.loglog(part.groupby(size)[measure].mean(), marker=marker, color=colour, label=method)
             axes.set(xlabel=size, ylabel=label)
+            axes.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter="")
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
     return figure
 
