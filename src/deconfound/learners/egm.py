@@ -199,7 +199,7 @@ class _Trainer:
             else egm_training.tuned_recipe(len(first.y))
         )
         sparsity, decay, steps, rate = self.multipliers
-        scaled = {
+        scaled: dict[str, Any] = {
             "sparsity": sparsity * recipe.sparsity,
             "weight_decay": min(decay * recipe.weight_decay, MOST_DECAY),
             "steps": 100 * round(steps * recipe.steps / 100),
