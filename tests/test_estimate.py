@@ -38,6 +38,17 @@ def test_causalegm_alone_keeps_many_weak_confounders():
     assert {row["learner"]: row["outcome_weight"] for row in stacked.to_dict()["learners"]}["egm-dense"] > 0.5
 
 
+def test_causalegm_alone_finds_a_wiggly_confounder_that_one_network_misses():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1500, 10))
+    wiggle = np.sin(2 * x[:, 0])
+    t = rng.normal(0.4 * wiggle + 0.5 * x[:, 1])
+    data = pd.DataFrame(x).add_prefix("x").assign(t=t, y=rng.normal(0.5 * t + wiggle + x[:, 1]))
+    stacked, single = (run(data, method=method) for method in ("egm", dc.CausalEGM(sparsity=3.0)))
+    assert within(stacked.estimate, 0.5, stacked.std_error)
+    assert not within(single.estimate, 0.5, single.std_error)
+
+
 def test_new_rows_need_only_their_covariates_in_any_order(auto, simulation):
     new = simulation.data.iloc[10:20, :1:-1].assign(extra="text")
     expected = auto.individual_effects().iloc[10:20]
