@@ -71,12 +71,13 @@ def cases():
     counts = (
         dict.fromkeys(BINARY, 100) | dict.fromkeys(STUDIES, 40) | dict.fromkeys(DOSE, 50) | dict.fromkeys(CHECKS, 20)
     )
+    fewer = dict.fromkeys(BINARY, 30) | dict.fromkeys(DOSE, 15)
     return [
         {"design": design, "method": method, "seed": seed}
-        for method in ("auto", "egm")
+        for method, plan in {"auto": counts, "egm": fewer}.items()
         for seed in range(100)
-        for design, count in counts.items()
-        if seed < (count if method == "auto" else 0.3 * count * (design in BINARY | DOSE))
+        for design, count in plan.items()
+        if seed < count
     ]
 
 
