@@ -1,13 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs
+.PHONY: demo test lint docs test-lowest
 
 demo: .venv/base
 	$(BIN)/deconfound demo
 
 test: .venv/dev
 	$(BIN)/pytest
+
+# The same tests with every direct dependency at its lower bound, in an environment of their own.
+test-lowest: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/lowest
+	$(BIN)/uv pip install --quiet --python .venv/lowest --resolution lowest-direct --editable ".[dev]"
+	.venv/lowest/bin/pytest
 
 lint: .venv/dev
 	$(BIN)/ruff check .

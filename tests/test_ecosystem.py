@@ -1,5 +1,4 @@
 import doubleml
-import dowhy
 import numpy as np
 import pytest
 from sklearn.dummy import DummyClassifier, DummyRegressor
@@ -27,6 +26,7 @@ def test_doubleml_reaches_the_same_estimate_and_bounds_from_the_scores(auto, sim
 
 
 def test_dowhy_uses_the_estimate_and_its_own_interval(small):
+    dowhy = pytest.importorskip("dowhy")
     model = dowhy.CausalModel(small, "t", "y", common_causes=["x1", "x2", "x3", "x4"])
     estimand = model.identify_effect(proceed_when_unidentifiable=True)
     found = model.estimate_effect(
@@ -34,8 +34,13 @@ def test_dowhy_uses_the_estimate_and_its_own_interval(small):
         "backdoor.deconfound.dowhy.DeconfoundEstimator",
         target_units="att",
         confidence_intervals=True,
-        method_params={"options": {"method": QUICK}},
+        method_params={"options": {"method": QUICK}, "fit_params": {"unused": 1}},
     )
+    later = model.estimate_effect(estimand, "backdoor.deconfound.dowhy.DeconfoundEstimator", fit_estimator=False)
+    assert later.get_standard_error() == run(small).std_error != found.get_standard_error()
+    assert found.get_standard_error(num_simulations=5) == found.get_standard_error()
+    assert (found.get_confidence_intervals(num_simulations=5) == found.get_confidence_intervals()).all()
+    assert found.test_stat_significance(num_null_simulations=5) == found.test_stat_significance()
     expected = run(small, estimand="att")
     assert (found.value, found.get_standard_error()) == (expected.estimate, expected.std_error)
     assert tuple(found.get_confidence_intervals()) == expected.ci

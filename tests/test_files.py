@@ -118,7 +118,9 @@ UNCLEAR = {
     "2 columns are called 'age'": lambda d: pd.concat([d, d["age"]], axis=1).to_csv(index=False),
     "Line 63 .* has 6 fields": lambda d: d.to_csv(index=False) + "\n1,2,3,Oslo,2020-01-01,extra\n",
     "'age' looks numeric but holds 'old'": lambda d: d.assign(age=["old", *d["age"][1:]]).to_csv(index=False),
-    "'age' looks numeric but holds '.* kg'": lambda d: d.assign(age=[f"{a} kg" for a in range(60)]).to_csv(index=False),
+    "'age' looks numeric but holds '0 lb', '1 kg'": lambda d: d.assign(
+        age=[f"{a} {'kg' if a % 2 else 'lb'}" for a in range(60)]
+    ).to_csv(index=False),
     "day or the month first": lambda d: d.assign(day=["01/02/2024", "03/04/2024"] * 30).to_csv(index=False),
     "is empty": lambda d: "\n",
     "no rows": lambda d: d[:0].to_csv(index=False),

@@ -1,5 +1,6 @@
 """An estimator for DoWhy, which brings its own interval instead of DoWhy's bootstrap."""
 
+from copy import copy
 from typing import Any, Self
 
 import numpy as np
@@ -23,7 +24,7 @@ class DeconfoundEstimator(CausalEstimator):
         super().__init__(identified_estimand, **settings)
         self.options = options or {}
 
-    def fit(self, data: pd.DataFrame, effect_modifier_names: list[str] | None = None) -> Self:
+    def fit(self, data: pd.DataFrame, effect_modifier_names: list[str] | None = None, **_: Any) -> Self:
         """The models depend on the target population and the control, so `estimate_effect` trains them."""
         self._set_effect_modifiers(data, effect_modifier_names)
         return self
@@ -58,14 +59,14 @@ class DeconfoundEstimator(CausalEstimator):
             treatment_value,
             result=self.result,
         )
-        found.add_estimator(self)
+        found.add_estimator(copy(self))  # DoWhy asks it for the interval later, and may use this one again first
         return found
 
-    def _estimate_confidence_intervals(self, confidence_level: float, method: Any = None) -> np.ndarray:
+    def _estimate_confidence_intervals(self, confidence_level: float, method: Any = None, **_: Any) -> np.ndarray:
         return np.array(self.result._headline().interval(confidence_level))
 
-    def _estimate_std_error(self, method: Any = None) -> float:
+    def _estimate_std_error(self, method: Any = None, **_: Any) -> float:
         return self.result.std_error
 
-    def _test_significance(self, estimate_value: float, method: Any = None) -> dict[str, float]:
+    def _test_significance(self, estimate_value: float, method: Any = None, **_: Any) -> dict[str, float]:
         return {"p_value": self.result._headline().p_value}

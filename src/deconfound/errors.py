@@ -1,12 +1,24 @@
 """The package's one error class, and the checks and wording that its messages share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from math import inf
 from numbers import Integral, Real
 
 
 class DeconfoundError(ValueError):
     """Raised on purpose: bad input, a question that does not apply, or a fit that failed."""
+
+
+@contextmanager
+def noting(doubts: dict[str, str] | None, column: str) -> Iterator[None]:
+    """Put a column's first refusal in `doubts` and carry on; or, with no `doubts`, let it rise."""
+    try:
+        yield
+    except DeconfoundError as error:
+        if doubts is None:
+            raise
+        doubts.setdefault(column, str(error))
 
 
 def listing(values: Iterable[object], most: int = 6) -> str:

@@ -4,7 +4,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,10 +14,24 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _drafts: set[Path] = set()
+_new_folders: list[Path] = []  # innermost first
 
 
 def guard(path: Path, inputs: Iterable[Path | None], *, force: bool) -> None:
     """Refuse a target that is, or lies within, an input; or that exists, unless forced."""
+    with _writing(path):
+        _guard(path, inputs, force)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise DeconfoundError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def _guard(path: Path, inputs: Iterable[Path | None], force: bool) -> None:
     for source in filter(None, inputs):
         if path.resolve().is_relative_to(source.resolve()) or (
             path.exists() and source.exists() and path.samefile(source)
@@ -39,26 +53,52 @@ def replacing(path: Path) -> Iterator[Path]:
     draft = path.with_name(f".{secrets.token_hex(6)}{''.join(path.suffixes[-2:])}")
     _drafts.add(draft)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.touch()
-        if path.exists():
-            shutil.copymode(path, draft)  # a private file stays private
-        yield draft
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError as error:
-        raise DeconfoundError(f"Cannot write {path}: {error.strerror or error}.") from error
+        with _writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft.touch()
+            if path.exists():
+                shutil.copymode(path, draft)  # a private file stays private
+            yield draft
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+            draft.replace(path)
     finally:
-        if draft.parent.is_dir():
-            draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
         _drafts.remove(draft)
 
 
+@contextmanager
+def claiming(folder: Path) -> Iterator[None]:
+    """Keep other runs out of a folder. The system frees the lock however this process ends."""
+    from filelock import FileLock, Timeout
+
+    mark = folder / ".deconfound.lock"
+    lock = FileLock(mark, blocking=False)
+    with _writing(folder):
+        _new_folders.extend(each for each in (folder, *folder.parents) if not each.exists())
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise DeconfoundError(f"Another run is writing to {folder}. Choose another place, or wait.") from None
+    _drafts.add(mark)
+    try:
+        yield
+    finally:
+        discard_drafts()  # while the lock is held, so that no other run can hold a file that is then deleted
+        lock.release()
+        _drafts.remove(mark)
+
+
 def discard_drafts() -> None:
-    """For a process that is about to end without unwinding."""
+    """Remove what was not finished, and any folder made for it. Also for a process that ends without unwinding."""
     for draft in list(_drafts):
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
+    while _new_folders:
+        with suppress(OSError):  # it holds finished files
+            _new_folders.pop(0).rmdir()
 
 
 def write_csv(table: "pd.DataFrame", path: Path) -> None:

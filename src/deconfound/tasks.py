@@ -55,21 +55,45 @@ class _Run:
             _stopped.reset(token)
 
 
+class _OneBlasThread:
+    """The limit is the whole process's, so runs that overlap share one, and the last to end lifts it."""
+
+    def __init__(self) -> None:
+        self._lock, self._runs = threading.RLock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._runs:
+                self._limits = threadpool_limits(1, "blas")
+            self._runs += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._runs -= 1
+            if not self._runs:
+                self._limits.restore_original_limits()
+
+
+_one_blas_thread = _OneBlasThread()
+
+
 def run(stage: str, tasks: Sequence[Callable[[], T]], n_jobs: int | None) -> Iterator[T]:
     """Yield the tasks' results in order. Each has one BLAS thread, so `n_jobs` changes no digit."""
     call = _Run()
     report(stage, 0)
+    waiting: dict[int, T] = {}
     try:
-        with threadpool_limits(1, "blas"):
+        with _one_blas_thread:
             pool = Parallel(
                 -1 if n_jobs is None else n_jobs, prefer="threads", batch_size=1, return_as="generator_unordered"
             )
-            waiting, done = {}, 0
+            done = 0
             for count, (number, result) in enumerate(pool(delayed(call)(*item) for item in enumerate(tasks)), 1):
                 report(stage, count / len(tasks))
                 waiting[number] = result
-                while done in waiting:
+                while done in waiting and done < len(tasks) - 1:
                     yield waiting.pop(done)
                     done += 1
     finally:
         call.stopped.set()
+    yield from waiting.values()  # the last comes after the limit is lifted, since its taker may never ask for more

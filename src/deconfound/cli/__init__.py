@@ -12,4 +12,4 @@ def main() -> None:
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     with guarded():
-        app(prog_name="deconfound")
+        app(prog_name="deconfound", windows_expand_args=False)  # * stands for columns here, not for files

@@ -3,8 +3,8 @@
 import json
 import os
 import tomllib
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from inspect import signature
 from pathlib import Path
@@ -44,6 +44,22 @@ def check_folder(folder: Path, data: Path | None, *, force: bool) -> None:
         files.guard(folder / name, [data], force=force)
 
 
+@contextmanager
+def claimed(folder: Path, data: Path | None, *, force: bool) -> Iterator[None]:
+    """Hold the folder from before training until it is written."""
+    check_folder(folder, data, force=force)
+    with files.claiming(folder):
+        check_folder(folder, data, force=force)  # another run may have finished in between
+        yield
+
+
+def _place(data: Path, folder: Path) -> str:
+    try:
+        return Path(os.path.relpath(data.resolve(), folder.resolve())).as_posix()
+    except ValueError:  # Windows has no relative path from one drive to another
+        return data.resolve().as_posix()
+
+
 def write_folder(result: Result, folder: Path, data: Path | None) -> None:
     """Draft every file, then move them all into place, so that a failure leaves an earlier run whole."""
     import pandas as pd
@@ -51,7 +67,7 @@ def write_folder(result: Result, folder: Path, data: Path | None) -> None:
     from deconfound.report.page import Page
 
     found = result._findings
-    place = None if data is None else Path(os.path.relpath(data.resolve(), folder.resolve())).as_posix()
+    place = None if data is None else _place(data, folder)
     page = Page(found, place)
     frames = {
         "effects": result.effects,

@@ -1,8 +1,10 @@
 """What every command shares: errors, progress, Ctrl-C, the compilation cache and the cluster."""
 
+import ast
 import logging
 import os
 import re
+import shlex
 import signal
 import sys
 from collections.abc import Iterator
@@ -13,14 +15,22 @@ from deconfound import files
 from deconfound.errors import DeconfoundError
 
 OPTIONS = "control|event|exclude|categorical|treatment_type|estimand|method|cluster"
+QUOTED = "|".join(rf"{mark}[^{mark}\\\n]*{mark}" for mark in "'\"")
 
 
 def as_flags(message: str) -> str:
-    """Respell the advice control='No' as --control 'No'."""
-    pattern = rf"""\b({OPTIONS})=\[?('[^']*'|"[^"]*")\]?"""
-    return re.sub(pattern, lambda found: f"--{found[1].replace('_', '-')} {found[2]}", message).replace(
-        "n_jobs", "--n-jobs"
-    )
+    """Respell the advice control='No' as --control 'No', and missing={'y': [9]} as --missing y=9."""
+
+    def codes(found: re.Match[str]) -> str:
+        [(name, values)] = ast.literal_eval(found[1]).items()
+        return "--missing " + shlex.quote(
+            f"{name}=" + ",".join(f'"{value}"' if "," in str(value) else str(value) for value in values)
+        )
+
+    message = re.sub(rf"\bmissing=(\{{({QUOTED}): \[(({QUOTED}|-?[\d.]+)(, )?)*\]\}})", codes, message)
+    pattern = rf"\b({OPTIONS})=\[?({QUOTED})\]?"
+    message = re.sub(pattern, lambda found: f"--{found[1].replace('_', '-')} {found[2]}", message)
+    return message.replace("n_jobs", "--n-jobs")
 
 
 class _Notice(logging.Handler):
@@ -28,19 +38,20 @@ class _Notice(logging.Handler):
         print(f"Note: {as_flags(record.getMessage())}", file=sys.stderr)
 
 
-def _stop(*_: object) -> None:
+def _stop(number: int, _: object) -> None:
     """Leave at once. A KeyboardInterrupt would be lost in a finaliser, and abort an extension's import."""
     try:
         files.discard_drafts()
         os.write(2, b"\x1b[?25h\n" * os.isatty(2) + b"Stopped.\n")  # the progress bar hides the cursor
     finally:
-        os._exit(130)
+        os._exit(128 + number)
 
 
 @contextmanager
 def guarded() -> Iterator[None]:
-    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
-        signal.signal(signal.SIGINT, _stop)
+    for number in (getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _stop)
     logging.getLogger("deconfound").addHandler(_Notice())
     try:
         yield

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -50,7 +51,8 @@ def _discrete(name: str, levels: list[str], codes: dict[str, float]) -> tuple[Va
 
 def _coded(column: parsing.Column, values: np.ndarray | None) -> tuple[np.ndarray, list[str]]:
     codes, levels = parsing.levels(column if values is None else pa.array(values, from_pandas=True))
-    return np.where(codes < 0, np.nan, codes), levels
+    same, names = pd.factorize(np.array([parsing.spelling(level) for level in levels], object))  # 1.0 is arm 1
+    return np.append(same, np.nan)[codes], list(names)
 
 
 def _values(name: str, column: parsing.Column, style: str, codes: dict[str, float]) -> np.ndarray:

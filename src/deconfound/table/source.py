@@ -1,19 +1,26 @@
 """Any table as a list of pieces, each of which yields its rows in Arrow batches."""
 
+import lzma
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import reduce
 from pathlib import Path
 from typing import Any, Protocol
+from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from deconfound.errors import DeconfoundError
+from deconfound.table.cells import Column, is_text
 from deconfound.table.spec import plain
 
 BATCH_CELLS = 8_000_000
+HEADER_WITHIN = 100  # rows
 UNNAMED = "unnamed_"
 
 
@@ -32,6 +39,8 @@ class Source:
     rows: int | None = None  # if known without reading
     codes: dict[str, dict[str, float]] = field(default_factory=dict)  # the number behind each value label
     index: pd.Index | None = None
+    notes: dict[str, str] = field(default_factory=dict)  # what to tell whoever uses a column
+    semicolons: bool = False  # between fields, as where numbers have decimal commas
 
     def batches(self, columns: list[str]) -> Iterator[pa.Table]:
         for piece in self.pieces:
@@ -47,17 +56,32 @@ class HeldPiece:
         return (table.slice(first, size) for first in range(0, len(table), size))
 
 
-def _ordinary(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """polars hands over text as views, which most of Arrow's functions cannot take."""
-    if column.type == pa.string_view():
-        return column.cast(pa.large_string())
-    if pa.types.is_dictionary(column.type) and column.type.value_type == pa.string_view():
-        return column.cast(pa.dictionary(pa.int32(), pa.large_string()))
-    return column
+def ordinary(column: Column) -> Column:
+    """A column in a type that Arrow's functions take: no views, periods, intervals or UUIDs."""
+    kind, coded = column.type, pa.types.is_dictionary(column.type)
+    values = kind.value_type if coded else kind
+    if values == pa.string_view():
+        return column.cast(pa.dictionary(pa.int32(), pa.large_string()) if coded else pa.large_string())
+    if kind == pa.float16():
+        return column.cast(pa.float32())
+    if pa.types.is_fixed_size_binary(kind) or kind == pa.binary_view():
+        return pa.array([cell and cell.hex() for cell in column.to_pylist()], pa.string())
+    if not isinstance(values, pa.BaseExtensionType):
+        return column
+    if not values.extension_name.startswith("pandas."):
+        return ordinary(column.cast(values.storage_type))
+    series = column.to_pandas()
+    if isinstance(series.dtype, pd.PeriodDtype):
+        return pa.array(series.dt.to_timestamp())
+    return _as_text(series).dictionary_encode()
+
+
+def _as_text(column: pd.Series) -> pa.Array:
+    return pa.array(column.astype(object).map(str).where(column.notna(), None), pa.string(), from_pandas=True)
 
 
 def from_arrow(table: pa.Table, **details: Any) -> Source:
-    table = pa.Table.from_arrays([_ordinary(column) for column in table.columns], header(table.column_names))
+    table = pa.Table.from_arrays([ordinary(column) for column in table.columns], header(table.column_names))
     size = 4 * batch_rows(table.num_columns)
     pieces = [HeldPiece(table.slice(first, size)) for first in range(0, len(table), size)]
     return Source(table.column_names, pieces, len(table), **details)
@@ -66,10 +90,14 @@ def from_arrow(table: pa.Table, **details: Any) -> Source:
 def from_pandas(frame: pd.DataFrame, **details: Any) -> Source:
     arrays = []
     for _, column in frame.items():
+        if isinstance(column.dtype, pd.SparseDtype):
+            column = column.sparse.to_dense()
         try:
+            if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.categories.dtype.kind == "O":
+                column = column.cat.rename_categories(str)  # such as the intervals of pd.cut
             arrays.append(pa.array(column, from_pandas=True))
-        except (pa.ArrowException, OverflowError):  # mixed objects are read as their text would be
-            arrays.append(pa.array(column.astype(object).map(str).where(column.notna(), None), pa.string()))
+        except (pa.ArrowException, OverflowError, TypeError, ValueError):  # mixed objects are read as their text
+            arrays.append(_as_text(column))
     return from_arrow(pa.Table.from_arrays(arrays, [str(name) for name in frame.columns]), **details)
 
 
@@ -77,9 +105,35 @@ def header(cells: Iterable[object]) -> list[str]:
     return [str(cell or "").strip() or f"{UNNAMED}{i}" for i, cell in enumerate(cells, 1)]
 
 
-def header_score(cells: Sequence[object], wanted: Iterable[str]) -> int:
-    """How many of the user's names a row holds. The header is the first row to hold the most."""
-    return len({plain(cell) for cell in cells} & {plain(name) for name in wanted})
+def find_header(rows: Sequence[Sequence[object]], wanted: Iterable[str]) -> tuple[tuple[int, bool], int] | None:
+    """The header's rank and place: the first row with the most of the user's names, and as full as a row of data."""
+    names = set(map(plain, wanted))
+    filled = [sum(bool(str(cell).strip()) for cell in row) for row in rows]
+    if not any(filled):
+        return None
+    usual = np.median([count for count in filled if count])
+    ranks = {
+        k: (len(names & set(map(plain, row))), bool(usual > 1 and 3 * filled[k] > 2 * usual))
+        for k, row in enumerate(rows)
+        if filled[k]
+    }
+    best = max(ranks, key=ranks.__getitem__)
+    return ranks[best], best
+
+
+def without_blank_rows(table: pa.Table) -> pa.Table:
+    def filled(column: pa.ChunkedArray) -> pa.ChunkedArray:
+        return pc.not_equal(pc.utf8_trim_whitespace(column.fill_null("")), "") if is_text(column) else column.is_valid()
+
+    if pc.all(filled(table.column(0))).as_py():
+        return table
+    return table.filter(reduce(pc.or_, map(filled, table.columns)))
+
+
+def clock_text(seconds: float) -> str:
+    """A duration as hours, minutes and seconds, which is how `parsing` knows one of any length."""
+    minutes, rest = divmod(round(abs(seconds), 6), 60)
+    return f"{'-' * (seconds < 0)}{minutes // 60:.0f}:{minutes % 60:02.0f}:{rest:09.6f}"
 
 
 @contextmanager
@@ -89,5 +143,5 @@ def reading(path: Path, *kinds: type[Exception]) -> Iterator[None]:
         yield
     except DeconfoundError:
         raise
-    except (OSError, ValueError, EOFError, pa.ArrowException, *kinds) as error:
+    except (OSError, ValueError, EOFError, pa.ArrowException, BadZipFile, lzma.LZMAError, zlib.error, *kinds) as error:
         raise DeconfoundError(f"Cannot read {path}: {error}") from error

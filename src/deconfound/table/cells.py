@@ -1,0 +1,42 @@
+"""Columns of text cells: which are blank, and which fit a pattern."""
+
+from typing import TypeAlias
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+Column: TypeAlias = pa.Array | pa.ChunkedArray
+
+MISSING = ["", ".", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "\\n"]
+MAYBE_ZERO = ["none", "nil"]
+# These may be levels in their own right, as in the treatment "none", but they are no numbers.
+NO_NUMBER = [*MISSING, *MAYBE_ZERO, "missing", "unknown", "-", "--", "\u2013", "\u2014", "?", "..", "#null!"]
+
+
+def is_text(column: Column) -> bool:
+    """Also true of categories, which are read as their text would be."""
+    return column.type in (pa.string(), pa.large_string()) or pa.types.is_dictionary(column.type)
+
+
+def trimmed(column: Column) -> Column:
+    return pc.utf8_trim_whitespace(column.cast(pa.string()))
+
+
+def folded(column: Column) -> Column:
+    """Lower-case text with no padding, and null for every spelling of a missing number."""
+    text = pc.utf8_lower(trimmed(column))
+    return pc.if_else(pc.is_in(text, pa.array(NO_NUMBER)), None, text)
+
+
+def holds(text: Column, pattern: str) -> Column:
+    return pc.match_substring_regex(text, pattern)
+
+
+def share(text: Column, pattern: str) -> float:
+    """The part of the values that fit a pattern."""
+    return pc.mean(holds(text, pattern)).as_py() or 0.0
+
+
+def first(text: Column, pattern: str, *, fitting: bool = True) -> str | None:
+    place = pc.index(holds(text, pattern), fitting).as_py()
+    return None if place < 0 else text[place].as_py()
