@@ -177,6 +177,7 @@ def _feed(
         "t": model.inputs(sample.t),
         "target": coding.target(sample.t),
         "y": np.where(seen, sample.y if sample.binary else (sample.y - model.offset(sample.t)) / model.y_scale, 0),
+        "offset": model.offset(sample.t),
         "weight": weight,
         "y_weight": weight * seen / np.mean(weight * seen),
     }

@@ -96,6 +96,8 @@ def model_losses(config: Config, nets: Nets, critics: Nets, batch: loop.Batch) -
     z = encode(config, nets, batch["v"])
     y_hat, t_hat = outcome(config, nets, z, batch["t"]), treatment(config, nets, z)
     y, target = batch["y"], batch["target"]
+    if config.binary:  # F learns the departure from the base rate's log-odds, which prediction adds back
+        y_hat = y_hat + batch["offset"]
     y_loss = jnp.logaddexp(0.0, y_hat) - y * y_hat if config.binary else (y_hat - y) ** 2
     if not config.discrete:
         t_loss = (t_hat - target)[:, 0] ** 2
