@@ -10,7 +10,8 @@ import pytest
 from scipy.special import expit
 
 import deconfound as dc
-from deconfound.analysis import arms, methods
+from deconfound.analysis import methods
+from deconfound.inference import arms
 from deconfound.table import limits
 from tests.conftest import run, within
 

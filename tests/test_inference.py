@@ -9,7 +9,7 @@ from scipy.special import expit
 from deconfound.inference.arms import ArmScores
 from deconfound.inference.dose import DoseScores
 from deconfound.inference.dose_basis import DoseBasis
-from deconfound.table.study import Rows
+from deconfound.table.rows import Rows
 from tests.conftest import within
 
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,13 +9,15 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.utils.estimator_checks import check_estimator
 
 import deconfound as dc
+from deconfound.analysis.preparation import prepare
 from deconfound.learners import blend, ridge, terms
 from deconfound.learners.crossfit import assign_folds, cross_fit
 from deconfound.learners.regressors import Splines, Task
 from deconfound.learners.sample import Arms
 from deconfound.learners.stack import members_of
+from deconfound.table.rows import Rows
 from deconfound.table.spec import Spec
-from deconfound.table.study import Rows, load_study
+from deconfound.table.study import load_study
 from tests.conftest import run, within
 
 
@@ -65,7 +69,7 @@ def test_no_prediction_comes_from_a_model_trained_on_its_row(small):
     folds = assign_folds(rows, Arms(2), False, 2, np.random.default_rng(0))
     changed = Rows(np.where(folds == 0, 1 - rows.t, rows.t), rows.y + 5 * (folds == 0), rows.weight, None)
     before, after = (
-        cross_fit(members, study.design, r, Arms(2), False, folds[None], np.random.default_rng(0), 1)
+        cross_fit(members, replace(prepare(study, 1).problem, rows=r), folds[None], np.random.default_rng(0), 1)
         for r in (rows, changed)
     )
     for name in ("outcome", "treatment"):

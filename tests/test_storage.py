@@ -58,7 +58,7 @@ def test_bad_files_are_clear_errors(small, tmp_path, monkeypatch):
     result, path = run(small), tmp_path / "model"
     result.save(path)
     whole = path.read_bytes()
-    monkeypatch.setattr(storage, "VERSION", 2)
+    monkeypatch.setattr(storage, "VERSION", 3)
     newer = result._to_bytes()
     monkeypatch.undo()
     for content, message in [
@@ -66,7 +66,7 @@ def test_bad_files_are_clear_errors(small, tmp_path, monkeypatch):
         (whole[:-1] + bytes([whole[-1] ^ 1]), "checksum"),
         (b"t,y\n1,2\n", "not a result"),
         (safetensors.numpy.save({"w": np.ones(3)}), "not a result"),
-        (newer, "version 2.*Upgrade"),
+        (newer, "version 3.*Upgrade"),
     ]:
         path.write_bytes(content)
         with pytest.raises(dc.DeconfoundError, match=message):

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from deconfound.learners.stack import Stack
     from deconfound.result import Result
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 __all__ = [
     "Autoencoder",
     "CausalEGM",

@@ -33,7 +33,7 @@ def estimate(
     event: Any = None,
     treatment_type: str | None = None,
     weights: str | None = None,
-    cluster: str | None = None,
+    cluster: str | Iterable[str] | None = None,
     id: str | None = None,
     missing_outcome: str = "correct",
     level: float = 0.95,
@@ -56,7 +56,7 @@ def estimate(
         event: The level of a two-valued outcome that counts as 1. Inferred likewise.
         treatment_type: "discrete" or "continuous". Inferred where that is clear.
         weights: The column of sampling weights.
-        cluster: The column that groups dependent rows.
+        cluster: The column that groups dependent rows, or two such columns.
         id: The column that names rows in the output.
         missing_outcome: "correct" for missing outcomes, or "drop" their rows.
         level: The intervals' confidence level.
@@ -66,17 +66,18 @@ def estimate(
     configured, described = methods.resolve(method)
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise DeconfoundError(f"n_jobs must be None, or a whole number other than 0. It is {n_jobs!r}.")
-    # Matching drops rows with no outcome, and treats the columns that it matches exactly as covariates.
+    # Matching treats the columns that it matches exactly as covariates.
     exact = [name for name in described.details.get("exact", ()) if name not in _names(covariates)]
-    if described.kind == "matching" and missing_outcome == "correct":
-        missing_outcome = "drop"
-    weights, cluster, id = (None if name is None else str(name) for name in (weights, cluster, id))
+    weights, id = (None if name is None else str(name) for name in (weights, id))
+    clusters: Any = _names(cluster)
+    clusters = clusters if len(clusters) > 1 else next(iter(clusters), None)
     spec = Spec(
         str(treatment), str(outcome), _names(covariates) + tuple(exact), _names(exclude), _names(categorical), estimand,
-        _plain(control), _plain(event), treatment_type, weights, cluster, id, missing_outcome,
+        _plain(control), _plain(event), treatment_type, weights, clusters, id, missing_outcome,
         _plain(level), _plain(seed),
     )  # fmt: skip
-    study = load_study(data, spec, FEWEST_IN_ARM[described.kind])
+    study = load_study(data, spec, FEWEST_IN_ARM[described.kind], described.details.get("exact"))
+    study = methods.population(study, configured, n_jobs)
     path = Path(data).expanduser().absolute() if isinstance(data, str | os.PathLike) else None
     findings = Findings.of(study, configured, described, path.name if path else None, n_jobs)
     return Result(findings, Origin(study, configured, path), n_jobs)
@@ -88,7 +89,7 @@ def load(path: str | os.PathLike[str]) -> Result:
 
 
 def _names(names: str | Iterable[str] | None) -> tuple[str, ...]:
-    return () if names is None else (names,) if isinstance(names, str) else tuple(map(str, names))
+    return () if names is None else tuple(map(str, [names] if isinstance(names, str | int) else names))
 
 
 def _plain(value: Any) -> Any:

@@ -6,7 +6,7 @@ names and fields are the format: changing one needs a new VERSION and a migratio
 
 import hashlib
 import json
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,13 @@ import pandas as pd
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
-from deconfound.analysis import arms, dose, findings, fit, matching, matching_space, methods, nuisance
+from deconfound.analysis import arms, dose, findings, fit, grouped, matching, matching_space, methods, preparation
 from deconfound.diagnostics.latent import Latent
 from deconfound.errors import DeconfoundError
 from deconfound.inference import dose_basis, effects, intervals, matched, neighbours, support
 from deconfound.inference.arms import ArmScores
-from deconfound.inference.dose import Curve, DoseScores
+from deconfound.inference.blanks import Blanks, Hidden
+from deconfound.inference.dose import Curve, DoseScores, Rivals
 from deconfound.learners import (
     autoencoder,
     crossfit,
@@ -35,19 +36,32 @@ from deconfound.learners import (
 )
 from deconfound.nets.egm import Config
 from deconfound.table import encoding, roles, spec, study
+from deconfound.table.rows import Rows
+from deconfound.table.words import Vocabulary
 
-FORMAT, VERSION = "deconfound", 1
+FORMAT, VERSION = "deconfound", 2
 CLASSES: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
-        *(spec.Spec, roles.Variable, study.Rows, study.Outline),
+        *(spec.Spec, roles.Variable, Rows, study.Outline),
         *(encoding.Feature, encoding.Covariate, encoding.Encoding),
         *(Config, egm_training.EGMModel, scaling.Scaler, sample.Arms, sample.Dose, features.Features, crossfit.Fitted),
         *(regressors.Linear, regressors.Splines, regressors.Trees, members.Regressions, stack.Ensemble),
         *(autoencoder.Encoder, propensity_net.Scorer, matching_space.Confounders, matching_space.Space),
         *(intervals.Estimate, effects.ArmMeans, ArmScores, DoseScores, Curve, dose_basis.DoseBasis, support.Support),
         *(neighbours.Links, matched.Sites, matched.Pairing, matched.Matched, matching.MatchPredictor),
-        *(nuisance.Units, arms.Pooling, arms.ArmPredictor, dose.DosePredictor, fit.Fit),
+        *(
+            preparation.Units,
+            grouped.GroupEffects,
+            Blanks,
+            Hidden,
+            Rivals,
+            Vocabulary,
+            arms.Pooling,
+            arms.ArmPredictor,
+            dose.DosePredictor,
+            fit.Fit,
+        ),
         *(Latent, methods.Described, findings.Findings),
     )
 }
@@ -169,4 +183,17 @@ def read(path: Path) -> findings.Findings:
         raise
     except (SafetensorError, OSError, ValueError, LookupError, TypeError, RecursionError) as error:
         raise DeconfoundError(f"{path} is truncated, damaged or not a result saved by deconfound ({error}).") from error
-    return found
+    return found if details["version"] != "1" else _from_version_1(found)
+
+
+def _from_version_1(found: findings.Findings) -> findings.Findings:
+    """Fields that were added since have defaults. What remains is to own up to that release's fault."""
+    learners = found.fit.learners
+    networks = learners is not None and learners["outcome_weight"][learners["learner"].str.startswith("egm")].any()
+    if not (found.outline.outcome.levels and (networks or found.method.kind == "plug-in")):
+        return found
+    note = (
+        "This result should be refitted. It was made by release 0.1.0, whose CausalEGM predicted the wrong risks for a "
+        "two-valued outcome."
+    )
+    return replace(found, warnings=[*found.warnings, note])

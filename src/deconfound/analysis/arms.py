@@ -6,17 +6,22 @@ from typing import Self
 import numpy as np
 from scipy.special import expit, logit
 
+from deconfound.analysis import grouped, swaps
 from deconfound.analysis.fit import Fit, for_all_rows
-from deconfound.analysis.nuisance import Nuisance, Units
-from deconfound.diagnostics.overlap import refuse_separation, short_of_peers
-from deconfound.inference.arms import ArmScores, floors
-from deconfound.inference.intervals import by_cluster, effective_size
+from deconfound.analysis.grouped import GroupEffects
+from deconfound.analysis.nuisance import Nuisance, received
+from deconfound.analysis.preparation import Units
+from deconfound.diagnostics.overlap import refuse_separation
+from deconfound.inference.arms import ArmScores
+from deconfound.inference.blanks import Hidden
+from deconfound.inference.groups import FixedEffects
+from deconfound.inference.intervals import clustered
+from deconfound.inference.peers import floors
 from deconfound.learners import blend
 from deconfound.learners.crossfit import each_arm
 from deconfound.learners.stack import Ensemble
-from deconfound.table.study import Rows, Study
-
-DRIFT = 0.1  # how far an extrapolated effect is typically off, in standard deviations of the individual effects
+from deconfound.table.rows import Rows
+from deconfound.table.study import Study
 
 
 def _link(outcomes: np.ndarray, binary: bool) -> np.ndarray:
@@ -40,7 +45,8 @@ class Pooling:
     @classmethod
     def fit(cls, outcomes: np.ndarray, propensity: np.ndarray, rows: Rows, control: int, binary: bool) -> Self:
         seen = np.flatnonzero(rows.observed)
-        seen = seen[:: 1 + seen.size * propensity.shape[1] // 2_000_000]
+        unit = seen if rows.cluster is None else rows.cluster[seen]
+        seen = seen[unit % (1 + seen.size * propensity.shape[1] // 2_000_000) == 0]
         arm, outcomes, weight = rows.t[seen].astype(int), outcomes[seen], rows.weight[seen]
         own, linked = outcomes[np.arange(len(seen)), arm], _link(outcomes, binary)
         root = np.sqrt(weight * (np.maximum(own * (1 - own), 1e-3) if binary else 1))
@@ -49,12 +55,14 @@ class Pooling:
         surprise = (np.eye(len(treated))[arm] - propensity[seen])[:, treated] * root[:, None]
         effects = (linked - linked[:, [control]])[:, treated]
         centre = (surprise**2 * effects).sum(0) / (surprise**2).sum(0)
-        varying = surprise * (effects - centre)
-        design = np.hstack([surprise, varying])
+        design, some = np.hstack([surprise, surprise * (effects - centre)]), rows.only(seen)
+        if some.groups is not None:
+            within = FixedEffects(some.groups, weight).within(np.c_[design, residual] * (root / weight)[:, None])
+            design, residual = within[:, :-1] * (weight / root)[:, None], within[:, -1] * weight / root
+        surprise, varying = np.split(design, 2, axis=1)
         inverse = np.linalg.pinv(design.T @ design, 1e-14)
         coef = inverse @ (residual @ design)
-        cluster = None if rows.cluster is None else rows.cluster[seen]
-        errors = np.linalg.norm(by_cluster(design @ inverse * (residual - design @ coef)[:, None], cluster), axis=0)
+        errors = np.linalg.norm(clustered(design @ inverse * (residual - design @ coef)[:, None], some), axis=0)
         shares = np.array([blend.shrinkage(1 + b, e) for b, e in zip(coef, errors, strict=True)][len(centre) :])
         common = np.linalg.lstsq(surprise, residual - varying @ (shares - 1))[0]
         offset, share = np.zeros(len(treated)), np.ones(len(treated))
@@ -77,10 +85,23 @@ class ArmPredictor:
     units: Units
     calibration: np.ndarray
     pooling: Pooling
+    groups: GroupEffects | None = None
+    hidden: Hidden | None = None
+    learned: np.ndarray | None = None  # (contrast, term): the blanks' bias in the models, which is taken out again
+    level: float = 0.0  # what the correction added to every arm
+
+    def _bias(self, x: np.ndarray) -> np.ndarray:
+        if self.hidden is None or self.learned is None:
+            return np.zeros((1, len(self.pooling.share)))
+        return np.insert(np.einsum("krj,kj->rk", self.hidden.terms(x), self.learned), self.pooling.control, 0, axis=1)
 
     def outcomes(self, x: np.ndarray) -> np.ndarray:
-        raw = self.ensemble.outcomes(x, each_arm(len(x), len(self.pooling.share)))
-        return self.units.restore(self.pooling(raw, blend.calibrated(self.ensemble.treatment(x), self.calibration)))
+        """Without the groups' effects."""
+        raw, bias = self.ensemble.outcomes(x, each_arm(len(x), len(self.pooling.share))), self._bias(x)
+        chances = blend.calibrated(self.ensemble.treatment(x), self.calibration)
+        bias = bias - (bias * chances).sum(1, keepdims=True)
+        outcomes = self.units.restore(self.pooling(raw, chances)) + self.level - bias
+        return outcomes.clip(0, 1) if self.pooling.binary else outcomes
 
     def effects(self, x: np.ndarray) -> np.ndarray:
         pooling, arms = self.pooling, each_arm(len(x), len(self.pooling.share))
@@ -89,13 +110,13 @@ class ArmPredictor:
             effects = outcomes - outcomes[:, [pooling.control]]
         else:  # the propensity cancels, and a constant effect needs no model at all
             varies = np.delete(pooling.share, pooling.control).any()
-            effects = self.units.scale * pooling.effects(
-                self.ensemble.outcomes(x, arms) if varies else np.zeros(arms.shape)
-            )
+            raw = self.ensemble.outcomes(x, arms) if varies else np.zeros(arms.shape)
+            effects = self.units.scale * pooling.effects(raw) - self._bias(x)
         return np.delete(effects, pooling.control, axis=1)
 
     def predict(self, x: np.ndarray, t: np.ndarray) -> np.ndarray:
-        return self.outcomes(x)[np.arange(len(x)), t.astype(int)]
+        outcomes = self.outcomes(x)[np.arange(len(x)), t.astype(int)] + (self.groups(x) if self.groups else 0)
+        return outcomes.clip(0, 1) if self.pooling.binary else outcomes
 
 
 def arm_scores(
@@ -103,20 +124,11 @@ def arm_scores(
 ) -> ArmScores:
     outline, arms = study.outline, propensity.shape[1]
     rows, propensity = outline.rows, propensity.clip(1e-9)
-    floor = floors(np.bincount(rows.t.astype(int), rows.weight) / rows.weight.sum(), effective_size(rows.weight))
     estimand, control, binary = outline.spec.estimand, outline.treatment.chosen, bool(outline.outcome.levels)
+    floor = floors(rows, propensity, estimand, control)
     return ArmScores(
         rows, outcomes, propensity, floor, response, estimand, control, binary, inflation, np.zeros((arms, arms))
     )
-
-
-def _extrapolation_variance(scores: ArmScores) -> np.ndarray:
-    """Where an arm has no comparable rows, all learners can miss the same trend in the effect, and so agree."""
-    rows, outcomes = scores.rows, scores.outcomes
-    lacking = short_of_peers(rows, scores.propensity, scores.estimand, scores.control).sum(0)
-    total, others = outcomes.sum(1), outcomes.shape[1] - 1
-    spread = [np.cov(own - (total - own) / others, aweights=rows.weight, ddof=0) for own in outcomes.T]
-    return np.diag((DRIFT * lacking) ** 2 * spread)
 
 
 def analyse_arms(study: Study, nuisance: Nuisance, n_jobs: int | None) -> Fit:
@@ -126,20 +138,26 @@ def analyse_arms(study: Study, nuisance: Nuisance, n_jobs: int | None) -> Fit:
     calibration = blend.calibration(chances, rows.t.astype(int), rows.weight)
     propensity = blend.calibrated(chances, calibration)
     refuse_separation(outline, chances)
-    raw = nuisance.outcomes()
-    pooling = Pooling.fit(raw, propensity, units.reduce(rows), control, binary)
-    scores = arm_scores(
-        study, units.restore(pooling(raw, propensity)), propensity, nuisance.response, nuisance.inflation
-    ).targeted()
-
-    def means(outcomes: np.ndarray) -> np.ndarray:
-        return scores.values(units.restore(outcomes))
-
-    by_member = {m: means(fit.outcome[:, m].mean(0)) for m in np.flatnonzero(nuisance.outcome_weights.any(1))}
-    by_repeat = [means(pooling(nuisance.outcomes(r), propensity)) for r in range(len(fit.folds)) if len(fit.folds) > 1]
-    unseen = nuisance.unseen_variance(scores.values(), by_member, by_repeat)
-    scores = replace(scores, extra=unseen + _extrapolation_variance(scores))
-    answer, predictor = scores.means(), ArmPredictor(nuisance.ensemble, units, calibration, pooling)
+    if rows.groups is not None:
+        propensity = grouped.propensity(outline, chances)
+    raw, probe = nuisance.outcomes(), nuisance.probe(study)
+    pooling, hidden = (
+        Pooling.fit(raw, propensity, nuisance.prepared.calm, control, binary),
+        swaps.hidden_confounding(probe),
+    )
+    (members, weights), pooled = nuisance.rivals(), pooling(raw, propensity)
+    rivals = [fit.outcome[:, m].mean(0) for m in members]
+    rivals += [pooling(nuisance.outcomes(r), propensity) for r in range(len(weights) - len(members))]
+    scores = replace(
+        arm_scores(study, units.restore(pooled), propensity, nuisance.response, nuisance.inflation),
+        blanks=swaps.blanks_of(study, hidden, n_jobs) if hidden else None,
+        rivals=np.array([units.scale * (rival - pooled) for rival in rivals], np.float32),
+        rival_weights=weights,
+    )
+    scores = scores.targeted().with_unseen_variance()
+    answer, corrected = scores.means(), scores.corrected
+    groups = GroupEffects.of(study, corrected.group_effects, corrected.residual)
+    predictor = ArmPredictor(nuisance.ensemble, units, calibration, pooling, groups, hidden, corrected.learned)
     effects = for_all_rows("Individual effects", study.design, predictor.effects, len(answer.treated), n_jobs)
     if not binary:  # make them average to the estimate
         gap = np.delete(answer.values - answer.values[control], control) - np.average(
@@ -147,6 +165,12 @@ def analyse_arms(study: Study, nuisance: Nuisance, n_jobs: int | None) -> Fit:
         )
         effects += gap
         offset = pooling.offset + np.insert(gap, control, 0) / units.scale
-        predictor = replace(predictor, pooling=replace(pooling, offset=offset))
+        level = np.average(
+            np.nan_to_num(rows.y - received(scores.outcomes, rows, nuisance.prepared.problem.coding)),
+            weights=rows.weight * scores.response,
+        )
+        predictor = replace(predictor, pooling=replace(pooling, offset=offset), level=float(level))
     held_out = units.scale * np.delete(raw - raw[:, [control]], control, axis=1)
-    return Fit(scores, answer, predictor, effects, held_out, fit.folds, nuisance.table, nuisance.egm)
+    unforeseen = np.delete(np.eye(raw.shape[1])[scores.arm] - propensity, control, axis=1)
+    notes = grouped.between_clusters(outline, scores.residual, unforeseen)
+    return Fit(scores, answer, predictor, effects, held_out, fit.folds, nuisance.table, nuisance.egm, notes, probe)

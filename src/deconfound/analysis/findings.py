@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 
 from deconfound import __version__
-from deconfound.analysis import methods
+from deconfound.analysis import methods, swaps
 from deconfound.analysis.fit import Fit
-from deconfound.analysis.nuisance import LEAST_RESPONSE, coding_of
+from deconfound.analysis.nuisance import LEAST_RESPONSE
 from deconfound.diagnostics import overlap
 from deconfound.diagnostics.balance import balance
 from deconfound.diagnostics.heterogeneity import heterogeneity
 from deconfound.diagnostics.latent import Latent
-from deconfound.diagnostics.sensitivity import Exposure, linear_benchmarks, sensitivity
-from deconfound.errors import DeconfoundError
+from deconfound.diagnostics.sensitivity import Exposure, sensitivity
+from deconfound.errors import DeconfoundError, listing
 from deconfound.inference.dose import Curve, DoseScores
 from deconfound.inference.effects import effect_row
 from deconfound.inference.intervals import Estimate, effective_size
@@ -49,13 +49,20 @@ class Findings:
             logging.getLogger("deconfound").warning(warning)
         fit = methods.run(study, method, n_jobs)
         latent = None if fit.egm is None else Latent.of(study, fit.egm)
-        treatment = coding_of(study).features(study.outline.rows.t)
-        benchmarks = linear_benchmarks(study, treatment if study.outline.treatment.levels else treatment[:, :1])
+        benchmarks = pd.DataFrame() if fit.probe is None else swaps.benchmarks(fit.probe)
         versions = {"deconfound": __version__} | {name: version(name) for name in LIBRARIES}
         warnings = _warnings(study.outline, fit, described)
         tables = balance(study, fit.scores, n_jobs)
         return cls(
-            study.outline, described, replace(fit, egm=None), *tables, benchmarks, latent, warnings, versions, file
+            study.outline,
+            described,
+            replace(fit, egm=None, probe=None),
+            *tables,
+            benchmarks,
+            latent,
+            warnings,
+            versions,
+            file,
         )
 
     @property
@@ -101,7 +108,7 @@ class Findings:
         scores, answer = self.fit.scores, self.fit.answer
         if isinstance(scores, DoseScores):
             assert isinstance(answer, Curve)
-            return overlap.dose_overlap(scores, answer.support)
+            return overlap.dose_overlap(self.outline, scores, answer.support)
         return overlap.arm_overlap(self.outline, scores)
 
     def require_interval(self, question: str) -> None:
@@ -116,12 +123,12 @@ class Findings:
         self.require_interval("Sensitivity analysis")
         if not (0 <= cf_y < 1 and 0 <= cf_d < 1):
             raise DeconfoundError("cf_y and cf_d are shares of variance: 0 or more, and below 1.")
-        linear = [(f"as strong as {name}", y, d) for name, y, d in self.benchmarks.itertuples(index=False)]
+        swapped = [(f"as strong as {name}", y, d) for name, y, d in self.benchmarks.itertuples(index=False)]
         exposures, effects = exposures_of(self.fit), self.effects()
         return sensitivity(
             {name: exposures[arm] for arm, name in self.contrasts.items()},
             {
-                name: [("chosen strength", cf_y, cf_d), *(linear if refitted is None else refitted[arm])]
+                name: [("chosen strength", cf_y, cf_d), *(swapped if refitted is None else refitted[arm])]
                 for arm, name in self.contrasts.items()
             },
             effects[effects["contrast"].str.startswith("risk ratio")],
@@ -186,12 +193,27 @@ def _warnings(outline: Outline, fit: Fit, method: methods.Described) -> list[str
             notes.append(
                 f"For {count:,} rows the chance of an observed outcome was raised to its floor of {LEAST_RESPONSE}."
             )
-    if dropped := outline.exclusions.get("the outcome is missing"):
+    if blank := [feature.column for feature in outline.encoding.features if feature.kind == "missing"]:
+        notes.append(
+            f"There are blank cells in {listing(blank)}. "
+            + (
+                "This method does not correct for any confounding that they hide."
+                if method.kind == "plug-in"
+                else "The estimate corrects for the confounding that they hide, assuming that a cell's being blank is "
+                "unrelated to the outcome and to the effect, given the treatment and the covariates' true values."
+            )
+        )
+    if (dropped := outline.exclusions.get("the outcome is missing")) and outline.spec.missing_outcome == "correct":
+        notes.append(
+            f"The outcome {name!r} is missing in {dropped:,} rows, which cannot be matched. The others are weighted to "
+            "stand for them, assuming that whether it is missing depends only on the covariates and the treatment."
+        )
+    elif dropped:
         notes.append(
             f"{dropped:,} rows with no outcome were dropped, so the estimate is for those with one, who may differ "
             "from the rest."
         )
-    if rows.cluster is not None and (count := int(rows.cluster.max()) + 1) < 30:
+    if (count := min((int(c.max()) + 1 for c in (rows.cluster, rows.crossing) if c is not None), default=30)) < 30:
         notes.append(
             f"There are only {count} clusters. The interval has a small-sample correction, but is approximate."
         )

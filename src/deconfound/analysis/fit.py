@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -33,6 +33,7 @@ class Fit:
     learners: pd.DataFrame | None = None
     egm: Fitted | None = None  # one fold's CausalEGM, to be looked into
     notes: list[str] = field(default_factory=list)  # warnings that only the method can know of
+    probe: Any = None  # the fitted models, to be asked what each covariate does
 
 
 def for_all_rows(

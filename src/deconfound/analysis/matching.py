@@ -9,11 +9,13 @@ from sklearn.base import BaseEstimator
 
 from deconfound import tasks
 from deconfound.analysis.fit import Fit
+from deconfound.analysis.matching_models import offsets, quick_probe
 from deconfound.analysis.matching_space import Space, fit_space, quick_propensity
 from deconfound.diagnostics.overlap import refuse_separation
-from deconfound.errors import DeconfoundError, require_amount, require_choice, require_count
+from deconfound.errors import DeconfoundError, listing, require_amount, require_choice, require_count
 from deconfound.inference.matched import Matched, Pairing, Sites, asking_arms, local_differences, regression
 from deconfound.table.limits import check_memory
+from deconfound.table.spec import Names
 from deconfound.table.study import Study
 
 CORRECTED_COLUMNS = 2000
@@ -50,11 +52,18 @@ class Matching(BaseEstimator):
 def check_matching(method: Matching, study: Study) -> None:
     outline, spec = study.outline, study.outline.spec
     arms = len(outline.treatment.levels)
+    exact = Names(study.source.columns).expand(
+        [method.exact] if isinstance(method.exact, str) else method.exact, "exact"
+    )
+    groupings = [covariate.name for covariate in outline.encoding.groupings if covariate.name not in exact]
+    texts = [covariate.name for covariate in outline.encoding.covariates if covariate.vocabulary]
     for what, refused in {
         f"a dose, and {outline.treatment.name!r} is continuous": arms == 0,
         f"more than two arms, and {outline.treatment.name!r} has {arms}": arms > 2,
         "sampling weights": spec.weights is not None,
-        "clusters": spec.cluster is not None,
+        "clusters": spec.cluster is not None or (outline.rows.cluster is not None and outline.rows.groups is None),
+        f"free text, as in {listing(texts)}, unless it is excluded": bool(texts),
+        f"the levels of {listing(groupings)}, which bear on the treatment, unless they are `exact`": bool(groupings),
         "estimand='overlap'": spec.estimand == "overlap",
     }.items():
         if refused:
@@ -109,23 +118,25 @@ class MatchPredictor:
         return self.outcomes(x)[np.arange(len(x)), t.astype(int)]
 
 
-def _trends(matched: Matched, both: Matched, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _trends(matched: Matched, both: Matched, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each arm's slopes, fitted on the rows that serve as matches, and how they change those rows' weights."""
     slopes, added = np.zeros((x.shape[1], 2)), np.zeros(len(x))
     for arm in (0, 1):
         # An arm that the estimand draws no matches from still needs slopes, for individual effects.
         source = matched if matched.target[matched.arm != arm].any() else both
-        used, asking = ((source.balancing - source.target) * (source.arm == arm), source.target * (source.arm != arm))
+        used = (source.balancing - source.target) * source.rows.weight * (source.arm == arm)
+        asking = source.target * source.rows.weight * (source.arm != arm)
         if used.any():
             some = used > 0
-            slopes[:, arm], change = regression(x[some], matched.rows.y[some], used[some], asking @ x / asking.sum())
+            slopes[:, arm], change = regression(x[some], y[some], used[some], asking @ x / asking.sum())
             added[some] = change * (source is matched)
     return slopes, added
 
 
 def analyse_matching(study: Study, method: Matching, n_jobs: int | None) -> Fit:
     outline = study.outline
-    rows, control, binary = outline.rows, outline.treatment.chosen, bool(outline.outcome.levels)
+    control, binary = outline.treatment.chosen, bool(outline.outcome.levels)
+    rows = replace(outline.rows, cluster=None, groups=None)  # any groups are matched exactly
     arm, everyone = rows.t.astype(int), np.arange(len(rows.t))
     space, x, stratum, code, folds = fit_space(study, method.on, method.exact, n_jobs)
     treated = code[:, 0] if space.is_score else quick_propensity(x, arm != control)
@@ -166,16 +177,22 @@ def analyse_matching(study: Study, method: Matching, n_jobs: int | None) -> Fit:
         matched = matched.by_row()
     tasks.report("Matching", 0.6)
 
+    probe = quick_probe(study, n_jobs)
+    offset = offsets(study, probe, n_jobs)
+    y = rows.y - offset.values
     slopes, added = (
-        _trends(matched, rest, x) if method.bias_correction else (np.zeros((x.shape[1], 2)), np.zeros(len(x)))
+        _trends(matched, rest, x, y) if method.bias_correction else (np.zeros((x.shape[1], 2)), np.zeros(len(x)))
     )
     trend = x @ slopes
-    in_outcome, in_trend = local_differences(sites, rows.y, trend[everyone, arm])
-    noise = (in_outcome - in_trend) ** 2
-    extra = np.bincount(arm, added * (added + 2 * matched.balancing) * noise, 2).clip(0) / matched.target.sum() ** 2
-    matched = replace(matched, trend=trend, noise=noise, extra=np.diag(extra))
+    in_outcome, in_trend = local_differences(sites, y, trend[everyone, arm])
+    noise, target = (in_outcome - in_trend) ** 2 / offset.freedom, matched.target * rows.weight
+    extra = np.bincount(arm, added * (added + 2 * matched.balancing * rows.weight) * noise, 2).clip(0)
+    matched = replace(
+        matched, trend=trend + offset.values[:, None], noise=noise, extra=np.diag(extra) / target.sum() ** 2
+    )
     if method.variance == "homoskedastic":
         matched = matched.homoskedastic()
+    matched = replace(matched, extra=matched.extra + offset.variance * np.array([[1, -1], [-1, 1]]) / 4)
 
     # Noisy columns average out of the estimate, but not out of one pair. So a pair gets only as much of
     # its own correction as holds between neighbours, and the average correction for the remainder.
@@ -183,18 +200,20 @@ def analyse_matching(study: Study, method: Matching, n_jobs: int | None) -> Fit:
     outcomes, shifts = np.empty((len(x), 2)), np.zeros(2)
     for other in (0, 1):
         source, imputed = matched if 1 - other in asking else rest, arm != other
-        full, partial = (replace(source, trend=each).outcomes[:, other] for each in (trend, share * trend))
-        gap = (source.target * imputed) @ (full - partial) / max(source.target @ imputed, 1)
+        full, partial = (
+            replace(source, trend=each + offset.values[:, None]).outcomes[:, other] for each in (trend, share * trend)
+        )
+        asked = source.target * rows.weight * imputed
+        gap = asked @ (full - partial) / max(asked.sum(), 1)
         outcomes[:, other], shifts[other] = partial + gap * imputed, gap * imputed.mean()
     outcomes[np.r_[matched.unmatched(), rest.unmatched()]] = np.nan
     outcomes = outcomes.clip(0, 1) if binary else outcomes
-    net = sites.mean(rows.y - share * trend[everyone, arm])
+    net = sites.mean(y + offset.groups - share * trend[everyone, arm])
     predictor = MatchPredictor(space, sites, net, share * slopes, shifts, int(method.k), caliper, control, binary)
     effects = outcomes[:, [1 - control]] - outcomes[:, [control]]
     egm = space.maps[0].fitted if folds is not None else None
-    return Fit(
-        matched, matched.means(), predictor, effects, folds=folds, egm=egm, notes=_notes(matched, method, asking)
-    )
+    notes = _notes(matched, method, asking)
+    return Fit(matched, matched.means(), predictor, effects, folds=folds, egm=egm, notes=notes, probe=probe)
 
 
 def _notes(matched: Matched, method: Matching, asking: list[int]) -> list[str]:

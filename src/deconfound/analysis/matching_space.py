@@ -10,7 +10,7 @@ from scipy.sparse import issparse
 from scipy.special import expit
 from sklearn.base import clone, is_classifier
 
-from deconfound.analysis.nuisance import Units
+from deconfound.analysis.preparation import prepare
 from deconfound.errors import DeconfoundError
 from deconfound.learners import ridge
 from deconfound.learners.autoencoder import Autoencoder
@@ -57,7 +57,8 @@ class Space:
     strata: np.ndarray  # the distinct values of the `exact` columns
 
     def columns(self, x: np.ndarray) -> np.ndarray:
-        return (np.delete(x, self.coded, axis=1) if self.coded else x).astype(float)
+        x = np.delete(x, self.coded, axis=1) if self.coded else x
+        return x.astype(float) if x.shape[1] else np.zeros((len(x), 1))
 
     def stratum(self, x: np.ndarray) -> np.ndarray:
         """Numbers into `strata`; -1 for a combination not seen before."""
@@ -82,15 +83,11 @@ class Space:
 def _confounders(
     study: Study, model: CausalEGM, x: np.ndarray, n_jobs: int | None
 ) -> tuple[list[Confounders], np.ndarray]:
-    outline = study.outline
-    binary, rng = bool(outline.outcome.levels), np.random.default_rng(outline.spec.seed)
-    rows = Units.of(outline.rows.y, binary).reduce(outline.rows)
+    problem, rng = prepare(study, n_jobs).problem, np.random.default_rng(study.outline.spec.seed)
     if model.latent_sizes is None:  # else a confounder could reach F and H by z1 and z2, and bypass z0
         model = clone(model).set_params(latent_sizes=(4, 0, 0, 4))
-    folds = assign_folds(rows, Arms(2), False, 2, rng)
-    fitted = fit_members(
-        egm_members(model, single=True), study.design, rows, Arms(2), binary, [folds != 0, folds != 1], rng, n_jobs
-    )
+    folds = assign_folds(problem.rows, Arms(2), False, 2, rng)
+    fitted = fit_members(egm_members(model, single=True), problem, [folds != 0, folds != 1], rng, n_jobs)
     scales = [np.sqrt(Confounders(fold[0], 1.0)(x).var(0).mean()) or 1.0 for fold in fitted]
     return [Confounders(fold[0], float(scale)) for fold, scale in zip(fitted, scales, strict=True)], folds
 
@@ -103,7 +100,11 @@ def fit_space(
     if not (on is None or isinstance(on, CausalEGM) or hasattr(on, "predict_proba") or hasattr(on, "transform")):
         raise DeconfoundError(f"Cannot match on {on!r}. Give a transformer, a classifier with predict_proba, or None.")
     wanted = Names(study.source.columns).expand([exact] if isinstance(exact, str) else exact, "exact")
-    columns = [j for j, feature in enumerate(encoding.features) if feature.column in wanted]
+    columns = [
+        j
+        for j, feature in enumerate(encoding.features)
+        if feature.column in wanted and feature.kind in ("code", "missing")
+    ]
     x = study.design.take(np.arange(study.design.shape[0]))
     # Models are fitted on the rows in sorted order, and asked once about each distinct row, so
     # that neither the table's order nor rounding can set equal rows apart.

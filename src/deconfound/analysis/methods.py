@@ -5,10 +5,12 @@ from typing import Any
 
 from joblib import effective_n_jobs
 
+from deconfound.analysis import grouped
 from deconfound.analysis.arms import analyse_arms
 from deconfound.analysis.dose import analyse_dose
 from deconfound.analysis.fit import Fit
 from deconfound.analysis.matching import Matching, analyse_matching, check_matching
+from deconfound.analysis.matching_models import with_outcomes
 from deconfound.analysis.nuisance import fit_nuisance
 from deconfound.analysis.plug_in import analyse_plug_in
 from deconfound.errors import DeconfoundError, require_choice
@@ -61,11 +63,20 @@ def resolve(method: Any) -> tuple[Method, Described]:
     return method, Described(name, "plug-in" if getattr(method, "recipe", None) == "paper" else "doubly robust", {})
 
 
+def population(study: Study, method: Method, n_jobs: int | None) -> Study:
+    """The study as the method takes it. Matching needs an outcome in every row."""
+    if not isinstance(method, Matching):
+        return study
+    check_matching(method, study)
+    return with_outcomes(study, n_jobs)
+
+
 def run(study: Study, method: Method, n_jobs: int | None) -> Fit:
     if isinstance(method, Matching):
         check_matching(method, study)
         return analyse_matching(study, method, n_jobs)
     outline, (rows, columns) = study.outline, study.design.shape
+    grouped.check(outline)
     arms, stack = len(outline.treatment.levels), method if isinstance(method, Stack) else Stack([method])
     members = members_of(stack, arms > 0, bool(outline.outcome.levels))
     folds, repeats = splitting(stack, rows)

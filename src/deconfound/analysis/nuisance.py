@@ -1,48 +1,24 @@
 """The steps that every doubly robust analysis shares: cross-fit, weigh the learners, model missingness."""
 
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
 import pandas as pd
 
+from deconfound.analysis.preparation import Prepared, Units, prepare
+from deconfound.analysis.swaps import Probe
+from deconfound.inference.groups import FixedEffects
 from deconfound.learners import blend
-from deconfound.learners.crossfit import CrossFit, Fitted, assign_folds, cross_fit
+from deconfound.learners.crossfit import CrossFit, Fitted, Problem, assign_folds, cross_fit
 from deconfound.learners.egm_training import EGMModel
 from deconfound.learners.members import Member, built_in
 from deconfound.learners.sample import Arms, Dose
 from deconfound.learners.stack import Ensemble
-from deconfound.table.study import Rows, Study
+from deconfound.table.rows import Rows
+from deconfound.table.study import Study
 
 LEAST_RESPONSE = 0.02
 FEWEST_MISSING = 15  # fewer missing outcomes than this cannot be modelled
-
-
-@dataclass(frozen=True)
-class Units:
-    """The outcome as learners see it. Its origin, unit and direction then cannot affect a fit."""
-
-    centre: float
-    scale: float
-
-    @classmethod
-    def of(cls, y: np.ndarray, binary: bool) -> Self:
-        if binary:
-            return cls(0.0, 1.0)
-        y = y[~np.isnan(y)]
-        skew = np.mean(((y - y.mean()) / y.std()) ** 3)
-        return cls(float(y.mean()), float(y.std() * (-1 if skew < -1e-6 else 1)))
-
-    def reduce(self, rows: Rows) -> Rows:
-        return replace(rows, y=np.float32((rows.y - self.centre) / self.scale).astype(float))
-
-    def restore(self, values: np.ndarray) -> np.ndarray:
-        return self.centre + self.scale * np.asarray(values, float)
-
-
-def coding_of(study: Study) -> Arms | Dose:
-    levels = study.outline.treatment.levels
-    return Arms(len(levels)) if levels else Dose.of(study.outline.rows.t)
 
 
 def received(values: np.ndarray, rows: Rows, coding: Arms | Dose) -> np.ndarray:
@@ -53,8 +29,7 @@ def received(values: np.ndarray, rows: Rows, coding: Arms | Dose) -> np.ndarray:
 @dataclass(frozen=True)
 class Nuisance:
     fit: CrossFit
-    coding: Arms | Dose
-    units: Units
+    prepared: Prepared
     outcome_weights: np.ndarray  # (member, arm)
     treatment_weights: np.ndarray
     response: np.ndarray
@@ -62,8 +37,26 @@ class Nuisance:
     table: pd.DataFrame
 
     @property
+    def units(self) -> Units:
+        return self.prepared.units
+
+    @property
     def ensemble(self) -> Ensemble:
         return Ensemble.of(list(self.fit.models.values()), self.outcome_weights, self.treatment_weights)
+
+    def probe(self, study: Study) -> Probe:
+        models = Ensemble.of(list(self.fit.models.values())[:1], self.outcome_weights, self.treatment_weights)
+        rows, coding = self.prepared.calm, self.prepared.problem.coding
+        residual = np.nan_to_num(rows.y - received(self.outcomes(), rows, coding))
+        squares = residual**2
+        if fixed := FixedEffects.for_outcomes(rows):
+            squares = fixed.within(residual) ** 2 / fixed.freedom().mean()
+        unforeseen = coding.target(rows.t)[:, -1] - self.treatment[:, -1]
+        noises = (
+            np.average(squares, weights=rows.weight * rows.observed),
+            np.average(unforeseen**2, weights=rows.weight),
+        )
+        return Probe.of(study, models, self.units.scale, *noises)
 
     @property
     def egm(self) -> Fitted | None:
@@ -79,18 +72,12 @@ class Nuisance:
         """Stacked held-out outcomes, in the learners' units."""
         return _mix(self.fit.outcome if repeat is None else self.fit.outcome[[repeat]], self.outcome_weights)
 
-    def unseen_variance(
-        self, value: np.ndarray, by_member: dict[np.intp, np.ndarray], by_repeat: list[np.ndarray]
-    ) -> np.ndarray:
-        """How the estimate moves with the choice of learner, and with the split into folds.
-
-        Where the data pin the answer down, the doubly robust step brings all learners together and
-        this is negligible. Where it rests on extrapolation they part, and the interval widens.
-        """
-        shares = self.outcome_weights.mean(1)
-        covariance = sum(shares[m] * np.outer(each - value, each - value) for m, each in by_member.items())
-        splits = np.cov(by_repeat, rowvar=False) / len(by_repeat) if len(by_repeat) > 1 else 0
-        return np.asarray(covariance + splits)
+    def rivals(self) -> tuple[np.ndarray, np.ndarray]:
+        """The members that have a say in the outcome; and the weight of each of them, then of each repeat, in the
+        variance that the choice of learner and the split into folds add."""
+        used, repeats = np.flatnonzero(self.outcome_weights.any(1)), len(self.fit.folds)
+        splits = np.full(repeats * (repeats > 1), 1 / max(repeats * (repeats - 1), 1))
+        return used, np.r_[self.outcome_weights.mean(1)[used], splits]
 
 
 def _mix(predictions: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -132,17 +119,17 @@ def _weigh_treatments(fit: CrossFit, rows: Rows, coding: Arms | Dose) -> tuple[n
     return weights, losses, float(found[-1])
 
 
-def _response(
-    study: Study, coding: Arms | Dose, folds: np.ndarray, rng: np.random.Generator, n_jobs: int | None
+def response_weights(
+    study: Study, problem: Problem, folds: np.ndarray, rng: np.random.Generator, n_jobs: int | None
 ) -> np.ndarray:
     """1 / the held-out chance that a row's outcome is observed, given its covariates and treatment."""
-    rows = study.outline.rows
+    rows, coding = study.outline.rows, problem.coding
     seen = rows.observed
     if (~seen).sum() < FEWEST_MISSING:
         return seen / np.average(seen, weights=rows.weight)
     members = [built_in(name, ("outcome",)) for name in ("splines", "linear")]
     asked = replace(rows, y=seen.astype(float))
-    fit = cross_fit(members, study.design, asked, coding, True, folds[:1], rng, n_jobs)
+    fit = cross_fit(members, replace(problem, rows=asked, binary=True), folds[:1], rng, n_jobs)
     chance = received(_mix(fit.outcome, _weigh_outcomes(fit, asked, coding)[0]), rows, coding)
     chances = np.c_[1 - chance, chance]
     return seen / blend.calibrated(chances, blend.calibration(chances, seen.astype(int), rows.weight))[:, 1].clip(
@@ -151,12 +138,11 @@ def _response(
 
 
 def fit_nuisance(study: Study, members: list[Member], folds: int, repeats: int, n_jobs: int | None) -> Nuisance:
-    outline, coding = study.outline, coding_of(study)
-    binary, rng = bool(outline.outcome.levels), np.random.default_rng(outline.spec.seed)
-    units = Units.of(outline.rows.y, binary)
-    rows = units.reduce(outline.rows)
+    prepared, rng = prepare(study, n_jobs), np.random.default_rng(study.outline.spec.seed)
+    problem, units = prepared.problem, prepared.units
+    rows, coding, binary = problem.rows, problem.coding, problem.binary
     assigned = np.array([assign_folds(rows, coding, binary, folds, rng) for _ in range(repeats)])
-    fit = cross_fit(members, study.design, rows, coding, binary, assigned, rng, n_jobs)
+    fit = cross_fit(members, problem, assigned, rng, n_jobs)
     outcome_weights, outcome_losses, outcome_loss = _weigh_outcomes(fit, rows, coding)
     treatment_weights, treatment_losses, treatment_loss = _weigh_treatments(fit, rows, coding)
     table = pd.DataFrame(
@@ -170,6 +156,6 @@ def fit_nuisance(study: Study, members: list[Member], folds: int, repeats: int, 
     )
     # Confounding too faint to be learned from k covariates has about k/n times the sampling variance
     # (the second-order term of the estimator's expansion).
-    inflation = 1 + min(study.design.shape[1] / rows.observed.sum(), 0.7)
-    response = _response(study, coding, assigned, rng, n_jobs)
-    return Nuisance(fit, coding, units, outcome_weights, treatment_weights, response, inflation, table)
+    inflation = 1 + min((study.design.shape[1] - len(problem.features.coded)) / rows.observed.sum(), 0.7)
+    response = response_weights(study, problem, assigned, rng, n_jobs)
+    return Nuisance(fit, prepared, outcome_weights, treatment_weights, response, inflation, table)

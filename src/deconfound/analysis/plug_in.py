@@ -6,9 +6,10 @@ import pandas as pd
 from deconfound.analysis.arms import ArmPredictor, Pooling, arm_scores
 from deconfound.analysis.dose import dose_scores, individual_slopes
 from deconfound.analysis.fit import Fit, for_all_rows
-from deconfound.analysis.nuisance import Nuisance, Units, coding_of
-from deconfound.inference.arms import members_of, tilt
+from deconfound.analysis.nuisance import Nuisance
+from deconfound.analysis.preparation import prepare
 from deconfound.inference.effects import ArmMeans
+from deconfound.inference.peers import members_of, tilt
 from deconfound.learners.crossfit import fit_members, predict_folds
 from deconfound.learners.members import Member
 from deconfound.learners.sample import Arms
@@ -21,25 +22,21 @@ NO_INTERVAL = (
 
 
 def analyse_plug_in(study: Study, member: Member, n_jobs: int | None) -> Fit:
-    outline, coding = study.outline, coding_of(study)
+    outline, prepared = study.outline, prepare(study, n_jobs, published=True)
     rows, binary, control = outline.rows, bool(outline.outcome.levels), outline.treatment.chosen
-    units, rng = Units.of(rows.y, binary), np.random.default_rng(outline.spec.seed)
-    everyone = np.ones(len(rows.t), bool)
+    problem, units, rng = prepared.problem, prepared.units, np.random.default_rng(outline.spec.seed)
+    coding, everyone = problem.coding, np.ones(len(rows.t), bool)
     # One job runs in this thread, from where the network can report its own progress.
-    models = fit_members([member], study.design, units.reduce(rows), coding, binary, [everyone], rng, 1)
-    fit = predict_folds(
-        [member], {(0, 0): models[0]}, np.zeros((1, len(rows.t)), np.int8), study.design, rows, coding, n_jobs
-    )
-    nuisance = Nuisance(
-        fit, coding, units, np.ones((1, 1)), np.ones(1), rows.observed.astype(float), 1.0, pd.DataFrame()
-    )
+    models = fit_members([member], problem, [everyone], rng, 1)
+    fit = predict_folds([member], {(0, 0): models[0]}, np.zeros((1, len(rows.t)), np.int8), problem, n_jobs)
+    nuisance = Nuisance(fit, prepared, np.ones((1, 1)), np.ones(1), rows.observed.astype(float), 1.0, pd.DataFrame())
     if not isinstance(coding, Arms):
         dose = dose_scores(study, nuisance, n_jobs)
         curve = dose.uncorrected()
         return Fit(
             dose,
             curve,
-            *individual_slopes(study, nuisance.ensemble, units, curve, 1.0, n_jobs),
+            *individual_slopes(study, nuisance, curve, 1.0, n_jobs),
             egm=nuisance.egm,
             notes=[NO_INTERVAL],
         )

@@ -25,17 +25,17 @@ def _some_rows(study: Study, share: float, rng: np.random.Generator) -> Study:
     outline, (count, columns) = study.outline, study.design.shape
     unit = np.arange(count) if outline.rows.cluster is None else outline.rows.cluster
     wanted = (rng.permutation(unit.max() + 1) < min(share, HELD_CELLS / 2 / (count * columns)) * (unit.max() + 1))[unit]
-    included = outline.included.copy()
-    included[outline.included] = wanted
-    outline = replace(outline, rows=outline.rows.only(wanted), included=included)
-    return _with_columns(
-        replace(study, outline=outline), study.design.take(np.flatnonzero(wanted)), outline.encoding.covariates
-    )
+    return study.only(wanted)
 
 
 def _with_columns(study: Study, x: np.ndarray, covariates: list[Covariate]) -> Study:
-    encoding = Encoding(covariates)
-    return replace(study, outline=replace(study.outline, encoding=encoding), design=Design.of_matrix(x, encoding))
+    encoding, rows, names = Encoding(covariates), study.outline.rows, {covariate.name for covariate in covariates}
+    if rows.groups is not None:
+        kept = [grouping.name in names for grouping in study.outline.encoding.groupings]
+        rows = replace(rows, groups=rows.groups[:, kept] if any(kept) else None)
+    return replace(
+        study, outline=replace(study.outline, encoding=encoding, rows=rows), design=Design.of_matrix(x, encoding)
+    )
 
 
 def _matrix(study: Study) -> np.ndarray:

@@ -58,7 +58,7 @@ def estimate(
     event: Annotated[str | None, Option(help="The level of a two-valued outcome that counts as 1.")] = None,
     treatment_type: Annotated[str | None, Option(help="discrete or continuous.")] = None,
     weights: Annotated[str | None, Option(help="The column of sampling weights.")] = None,
-    cluster: Annotated[str | None, Option(help="The column that groups dependent rows.")] = None,
+    cluster: Annotated[list[str] | None, Option(help="The column that groups dependent rows, or two.")] = None,
     id: Annotated[str | None, Option(help="The column that names rows in the output.")] = None,
     missing_outcome: Annotated[str | None, Option(help="correct (default) or drop.")] = None,
     level: Annotated[float | None, Option(help="Confidence level. Default: 0.95.")] = None,
@@ -75,7 +75,8 @@ def estimate(
     given = {
         "data": data, "treatment": treatment, "outcome": outcome, "covariates": _split(covariates),
         "exclude": _split(exclude), "categorical": _split(categorical), "method": method, "estimand": estimand,
-        "control": control, "event": event, "treatment_type": treatment_type, "weights": weights, "cluster": cluster,
+        "control": control, "event": event, "treatment_type": treatment_type, "weights": weights,
+        "cluster": _split(cluster),
         "id": id, "missing_outcome": missing_outcome, "level": level, "seed": seed, "n_jobs": n_jobs,
     }  # fmt: skip
     with working(scheduler):

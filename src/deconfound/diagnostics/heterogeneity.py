@@ -10,7 +10,8 @@ from deconfound.diagnostics.verdict import with_verdict
 from deconfound.inference.arms import ArmScores
 from deconfound.inference.dose import DoseScores
 from deconfound.inference.effects import effect_row
-from deconfound.inference.intervals import Estimate, by_cluster, summarise
+from deconfound.inference.intervals import Estimate, clustered, summarise
+from deconfound.table.rows import Rows
 
 GROUPS = 5
 # Each fold's rows help to predict every other's. When the predictions are pure noise, that
@@ -27,11 +28,11 @@ def _pseudo(scores: ArmScores | DoseScores, arm: int, predicted: np.ndarray) -> 
     return each[:, arm] - each[:, scores.control], scores.target
 
 
-def _weighted(values: np.ndarray, score: np.ndarray, mass: np.ndarray, cluster: np.ndarray | None) -> Estimate:
+def _weighted(values: np.ndarray, score: np.ndarray, mass: np.ndarray, rows: Rows) -> Estimate:
     """The mass-weighted covariance of `values` with the effect."""
     centred = values - mass @ values / mass.sum()
     terms = centred * (score - mass * score.sum() / mass.sum()) / mass.sum()
-    return summarise(terms.sum(), CROSS_FIT * by_cluster(terms - terms.sum() * mass / mass.sum(), cluster))
+    return summarise(terms.sum(), CROSS_FIT * clustered(terms - terms.sum() * mass / mass.sum(), rows))
 
 
 def heterogeneity(
@@ -39,23 +40,23 @@ def heterogeneity(
 ) -> pd.DataFrame:
     some = np.flatnonzero(~np.isnan(held_out[:, 0]))
     lines: list[dict[str, Any]] = []
-    rows, verdicts = scores.rows, []
-    weight, cluster, fold = (rows.weight[some], None if rows.cluster is None else rows.cluster[some], folds[0, some])
+    rows, fold, verdicts = scores.rows.only(some), folds[0, some], []
+    limit = 1.0 if isinstance(scores, ArmScores) and scores.binary else np.inf
     # Rows count as far as they have peers in each arm; elsewhere a score only repeats the prediction.
     scores = replace(scores, estimand="overlap") if isinstance(scores, ArmScores) else scores
     for arm, contrast in contrasts.items():
         predicted = held_out[:, sorted(contrasts).index(arm)]
-        score, mass = (weight * each[some] for each in _pseudo(scores, arm, predicted))
+        score, mass = (rows.weight * each[some] for each in _pseudo(scores, arm, predicted))
         predicted = predicted[some]
         # Folds' models differ in their average effect, which is no variation between rows.
         centred = predicted - (np.bincount(fold, mass * predicted) / (np.bincount(fold, mass) + 1e-300))[fold]
         spread = np.average(centred**2, weights=mass)
         varies = spread > 1e-12 * np.mean(predicted**2)
-        slope = _weighted(centred / spread, score, mass, cluster) if varies else Estimate(0.0, np.inf, 3.0)
+        slope = _weighted(centred / spread, score, mass, rows) if varies else Estimate(0.0, np.inf, 3.0)
         order = np.argsort(-centred, kind="stable")
         ahead = np.empty(len(order))  # the share of the population ranked at or above each row
         ahead[order] = mass[order].cumsum() / mass.sum()
-        rate = _weighted(-np.log(ahead.clip(1 / len(ahead))), score, mass, cluster)
+        rate = _weighted(-np.log(ahead.clip(1 / len(ahead))), score, mass, rows)
         for quantity, estimate in (("calibration slope", slope), ("rank-weighted effect", rate)):
             line = effect_row(contrast, estimate, level)
             line["p_value"] = line["p_value"] / 2 if estimate.value > 0 else 1 - line["p_value"] / 2
@@ -65,9 +66,8 @@ def heterogeneity(
         for k in range(GROUPS):
             if (total := mass @ (own := group == k)) > 0:
                 value = score @ own / total
-                line = effect_row(
-                    contrast, summarise(value, by_cluster(own * (score - value * mass) / total, cluster)), level
-                )
+                estimate = summarise(value, clustered(own * (score - value * mass) / total, rows))
+                line = effect_row(contrast, replace(estimate, limit=limit), level)
                 mean = (mass * own) @ predicted / total
                 lines.append(
                     {"contrast": contrast, "quantity": f"fifth {k + 1}", "predicted": mean} | line | {"p_value": np.nan}

@@ -2,18 +2,18 @@
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import isotonic_regression
 
 from deconfound.diagnostics.verdict import with_verdict
 from deconfound.errors import DeconfoundError
-from deconfound.inference.arms import ArmScores, members_of, tilt
+from deconfound.inference.arms import ArmScores
 from deconfound.inference.dose import DoseScores
 from deconfound.inference.intervals import effective_size
 from deconfound.inference.matched import Matched
+from deconfound.inference.peers import short_of_peers
 from deconfound.inference.support import Support
-from deconfound.table.study import Outline, Rows
+from deconfound.table.structure import mixed_levels
+from deconfound.table.study import Outline
 
-SCARCE = 20  # a row is short of peers in an arm if it would weigh this many times that arm's average
 TOLERATED = 0.1  # share of the population that may be short of peers
 
 
@@ -37,29 +37,6 @@ def refuse_determined_dose(outline: Outline, scores: DoseScores) -> None:
         )
 
 
-def _seen_rate(chance: np.ndarray, own: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """How often rows with about that chance were in the arm, by isotonic regression and Laplace's rule."""
-    edges = np.quantile(chance[:: 1 + len(chance) // 100_000], np.linspace(0, 1, 101), method="lower")
-    bins = np.searchsorted(np.unique(edges)[:-1], chance)
-    total, hits = np.bincount(bins, weight), np.bincount(bins, weight * own)
-    blocks = isotonic_regression(hits / total, weights=total).blocks
-    rates = (np.add.reduceat(hits, blocks[:-1]) + 1) / (np.add.reduceat(total, blocks[:-1]) + 2)
-    return np.repeat(rates, np.diff(blocks))[bins]
-
-
-def short_of_peers(rows: Rows, propensity: np.ndarray, estimand: str, control: int) -> np.ndarray:
-    """(row, arm): each row's share of the estimand's population if that arm has next to nobody like it."""
-    # A model's chances can level off at a percent or two where nobody at all is in the arm.
-    seen = [_seen_rate(chance, rows.t == arm, rows.weight) for arm, chance in enumerate(propensity.T)]
-    propensity = np.minimum(propensity, np.stack(seen, 1))
-    density = tilt(propensity, estimand, control)
-    population = rows.weight * (density if estimand == "overlap" else members_of(rows.t, estimand, control))
-    shares = np.bincount(rows.t.astype(int), rows.weight) / rows.weight.sum()
-    typical = np.minimum(np.average(density, weights=rows.weight) * 2, 1) if estimand != "overlap" else 1
-    scarce = density[:, None] / propensity > SCARCE * np.maximum(typical / shares, 1)
-    return scarce * (population / population.sum())[:, None]
-
-
 def unsupported(scores: ArmScores | Matched, estimand: str) -> float:
     return float(short_of_peers(scores.rows, scores.propensity, estimand, scores.control).max(1).sum())
 
@@ -75,6 +52,18 @@ def overlap_warning(scores: ArmScores | Matched) -> str | None:
         f"data do support {who.get(better, 'the effect where the arms overlap')}: estimand={better!r}"
         f"{' with method=' + repr('auto') if better == 'overlap' and isinstance(scores, Matched) else ''}."
     )
+
+
+def _unvaried(outline: Outline) -> str:
+    """A sentence for each grouping with levels in which the treatment never varies."""
+    rows, sentences = outline.rows, []
+    for grouping, level in zip(outline.encoding.groupings, () if rows.groups is None else rows.groups.T, strict=False):
+        if len(fixed := np.flatnonzero(~mixed_levels(level, rows.t)[level])):
+            sentences.append(
+                f" In {len(np.unique(level[fixed])):,} levels of {grouping.name}, with {len(fixed):,} rows, the "
+                "treatment never varies: they stay in the population, and their effect is extrapolated."
+            )
+    return "".join(sentences)
 
 
 def arm_overlap(outline: Outline, scores: ArmScores | Matched) -> pd.DataFrame:
@@ -104,6 +93,7 @@ def arm_overlap(outline: Outline, scores: ArmScores | Matched) -> pd.DataFrame:
         f"Overlap is adequate: {unsupported(scores, scores.estimand):.0%} of the population lack comparable rows in "
         "another arm."
     )
+    verdict += _unvaried(outline)
     return with_verdict(
         table, f"{verdict} Effective rows after weighting: {sizes}. Weights bounded: {bounded.sum():,}."
     )
@@ -134,9 +124,9 @@ def support_warning(scores: DoseScores, support: Support) -> str | None:
     )
 
 
-def dose_overlap(scores: DoseScores, support: Support) -> pd.DataFrame:
+def dose_overlap(outline: Outline, scores: DoseScores, support: Support) -> pd.DataFrame:
     verdict = support_warning(scores, support) or (
         f"The data support doses {supported_range(support)}: each has at least 20 rows near it, of kinds that cover at "
         "least half of the population."
     )
-    return with_verdict(support.table(), verdict)
+    return with_verdict(support.table(), verdict + _unvaried(outline))

@@ -15,10 +15,8 @@ from scipy.optimize import brentq
 
 from deconfound.diagnostics.verdict import with_verdict
 from deconfound.inference.effects import Linearised
-from deconfound.inference.intervals import Estimate, by_cluster, quantile
-from deconfound.table.study import Rows, Study
-
-BENCHMARK_ROWS, BENCHMARK_COLUMNS = 20_000, 400
+from deconfound.inference.intervals import Estimate, clustered, quantile
+from deconfound.table.rows import Rows
 
 
 @dataclass(frozen=True)
@@ -38,9 +36,9 @@ class Exposure:
         squares = parts.alpha_squared if share @ parts.alpha_squared > 0 else parts.alpha**2
         noise, weights = float(seen @ parts.noise), float(share @ squares)
         influence = weights * seen * (parts.noise - noise) + noise * share * (squares - weights)
-        on_scale = by_cluster(influence / (2 * np.sqrt(noise * weights) + 1e-300), rows.cluster)
-        covariance = on_scale @ by_cluster(share * parts.influence, rows.cluster)
-        return cls(estimate, noise, weights, float(on_scale @ on_scale), float(covariance))
+        influence = np.c_[influence / (2 * np.sqrt(noise * weights) + 1e-300), share * parts.influence]
+        on_scale, on_estimate = clustered(influence, rows).T
+        return cls(estimate, noise, weights, float(on_scale @ on_scale), float(on_scale @ on_estimate))
 
     def bounds(self, cf_y: float, cf_d: float, level: float) -> dict[str, float]:
         strength, ends = np.sqrt(cf_y * cf_d / (1 - cf_d)), {}
@@ -50,7 +48,10 @@ class Exposure:
                 self.estimate.error**2 + strength**2 * self.scale_variance + 2 * side * strength * self.covariance
             )
             ends[f"ci_{name}"] = ends[name] + side * quantile(level, self.estimate.df) * np.sqrt(max(variance, 0))
-        return {name: float(ends[name]) for name in ("low", "high", "ci_low", "ci_high")}
+        return {
+            name: float(np.clip(ends[name], -self.estimate.limit, self.estimate.limit))
+            for name in ("low", "high", "ci_low", "ci_high")
+        }
 
     def robustness(self, level: float, prefix: str = "") -> float:
         """The least cf_y = cf_d at which the bound, or with prefix 'ci_' its interval, reaches 0."""
@@ -71,35 +72,6 @@ def e_value(ratio: float) -> float:
     """VanderWeele and Ding's: the risk ratio with both treatment and outcome that could explain `ratio`."""
     ratio = max(ratio, 1 / ratio)
     return float(ratio + np.sqrt(ratio * (ratio - 1)))
-
-
-def linear_benchmarks(study: Study, treatment: np.ndarray) -> pd.DataFrame:
-    """Each covariate's cf_y and cf_d from linear regressions, which need no refit of the method."""
-    rows, features = study.outline.rows, study.outline.encoding.features
-    index = np.flatnonzero(rows.observed)
-    index = index[:: 1 + len(index) // min(BENCHMARK_ROWS, 30_000_000 // len(features))]
-    root, treatment = np.sqrt(rows.weight[index])[:, None], treatment[index].astype(float)
-    x, targets = study.design.take(index), np.c_[rows.y[index], treatment]
-    targets = targets - np.average(targets, 0, rows.weight[index])
-    targets /= targets.std(0) + 1e-300
-    score = np.abs(targets.T.astype(np.float32) @ x).max(0) * [f.kind != "code" for f in features]
-    kept = np.sort(
-        np.argsort(-score, kind="stable")[: min(BENCHMARK_COLUMNS, max(len(index) // 4, 1), np.count_nonzero(score))]
-    )
-    x = root * (x[:, kept] - np.average(x[:, kept], 0, rows.weight[index]))
-    names, targets = np.array([features[j].column for j in kept], object), root * targets
-    table = {"covariate": list(dict.fromkeys(names))}
-    for name, design, target in (("cf_y", np.c_[x, targets[:, 1:]], targets[:, :1]), ("cf_d", x, targets[:, 1:])):
-        inverse = np.linalg.inv(design.T @ design + 1e-4 * np.eye(design.shape[1]))
-        coef = inverse @ (design.T @ target)
-        left, gains = ((target - design @ coef) ** 2).sum() + 1e-12, []
-        for column in table["covariate"]:
-            own = np.flatnonzero(names == column)
-            explained = (coef[own] * np.linalg.solve(inverse[np.ix_(own, own)], coef[own])).sum()
-            gains.append(np.clip(explained / left - len(own) / len(index), 0, 0.99))  # less what chance explains
-        table[name] = gains
-    found = pd.DataFrame(table)
-    return found.iloc[np.argsort(-(found["cf_y"] * found["cf_d"]).to_numpy(), kind="stable")[:5]].reset_index(drop=True)
 
 
 def _percent(share: float) -> str:

@@ -2,16 +2,17 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtrc
+from scipy.special import fdtrc
 
 from deconfound.diagnostics.verdict import with_verdict
 from deconfound.errors import DeconfoundError
 from deconfound.inference.arms import ArmScores
 from deconfound.inference.dose import DoseScores
 from deconfound.inference.effects import effect_row
-from deconfound.inference.intervals import Estimate
+from deconfound.inference.intervals import Estimate, by_unit, clusterings
 from deconfound.inference.matched import Matched
 from deconfound.table import parsing
+from deconfound.table.rows import Rows
 
 MOST_GROUPS, MOST_NUMBERS, FEWEST_ROWS = 50, 10, 10
 
@@ -53,6 +54,35 @@ def _large_enough(scores: ArmScores | DoseScores | Matched, wanted: np.ndarray) 
     return all(c.sum() >= FEWEST_ROWS and (rows.cluster is None or len(np.unique(rows.cluster[c])) >= 3) for c in cells)
 
 
+def _correlation(rows: Rows, parts: dict, codes: np.ndarray, arm: int) -> np.ndarray:
+    """Of the subgroups' estimates, which share the clusters that they cut across."""
+    if rows.cluster is None:
+        return np.eye(len(parts))
+    influence = {k: part.rows.weight * part.linearised(arm).influence for k, part in parts.items()}
+    sums = [
+        np.stack([np.bincount(cluster[codes == k], each, cluster.max() + 1) for k, each in influence.items()], 1)
+        for cluster in clusterings(rows)
+        if cluster is not None
+    ]
+    units = by_unit(sums)
+    units = units / (np.linalg.norm(units, axis=0) + 1e-300)
+    return units.T @ units
+
+
+def _homogeneity(estimates: list[Estimate], correlation: np.ndarray) -> float:
+    """The p-value of Wald's test that all are equal, which allows for their variances being estimated."""
+    values, errors, df = np.array([(each.value, each.error, each.df) for each in estimates]).T
+    differences, count = np.diff(np.eye(len(values)), axis=0), len(values) - 1
+    covariance = differences @ (correlation * np.outer(errors, errors)) @ differences.T
+    wald = differences @ values @ np.linalg.pinv(covariance, hermitian=True) @ differences @ values
+    pooled = len(df) / (1 / df).sum()
+    # Welch's degrees of freedom where the subgroups share no units, and Hotelling's where they share all.
+    apart = np.allclose(correlation, np.eye(len(df)))
+    freedom = pooled * (count + 2) / 3 if apart else max(pooled - count + 1, 2)
+    scale = 1 / (1 + 2 * (count - 1) / (3 * freedom)) if apart else freedom / (freedom + count - 1)
+    return float(fdtrc(count, freedom, scale * wald / count))
+
+
 def subgroups(
     scores: ArmScores | DoseScores | Matched,
     contrasts: dict[int, str],
@@ -61,7 +91,8 @@ def subgroups(
     names: list[str],
     level: float,
 ) -> pd.DataFrame:
-    found = {k: scores.within(codes == k) if _large_enough(scores, codes == k) else {} for k in np.unique(codes)}
+    parts = {k: scores.only(codes == k) for k in np.unique(codes) if _large_enough(scores, codes == k)}
+    found = {k: parts[k].estimates() if k in parts else {} for k in np.unique(codes)}
     joint = level ** (1 / max(sum(map(len, found.values())), 1))  # Sidak's, valid under any correlation
     unknown = Estimate(np.nan, np.nan, np.nan)
     table = pd.DataFrame(
@@ -70,12 +101,11 @@ def subgroups(
         for arm, contrast in contrasts.items()
         for k, each in found.items()
     )
-    chances = []
-    for _, part in table.dropna().groupby("contrast"):
-        if len(part) > 1:
-            precision = 1 / (part["std_error"] ** 2 + 1e-300)
-            spread = precision @ (part["estimate"] - np.average(part["estimate"], weights=precision)) ** 2
-            chances.append(chdtrc(len(part) - 1, spread))
+    parts = {k: part for k, part in parts.items() if found[k]}
+    chances = [
+        _homogeneity([found[k][arm] for k in parts], _correlation(scores.rows, parts, codes, arm))
+        for arm in (contrasts if len(parts) > 1 else ())
+    ]
     verdict = f"Too few groups of {name} have enough rows to be compared."
     if chances:
         p_value = min(min(chances) * len(chances), 1)

@@ -56,6 +56,14 @@ class DoseBasis:
         values = self._spline(((doses - self.grid[0]) / np.ptp(self.grid)).clip(0, 1), 1) / np.ptp(self.grid)
         return values if self.atom is None else np.c_[values, np.zeros(len(doses))]
 
+    def mean_slope(self, t: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        """The functional that averages a curve's slope over the doses received, the extremes aside."""
+        spread = np.flatnonzero(t != self.atom)
+        spread = spread[:: 1 + len(spread) // 100_000]
+        low, high = np.quantile(t[spread], [0.01, 0.99])
+        weight = weight[spread] * (t[spread] >= low) * (t[spread] <= high)
+        return weight @ self.slopes(t[spread]) / weight.sum()
+
     @cached_property
     def roughness(self) -> np.ndarray:
         """Squared curvature, with each piece measured on its own width. Lines and the atom cost nothing."""

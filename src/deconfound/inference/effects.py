@@ -49,9 +49,10 @@ class ArmMeans:
 
     def differences(self, values: np.ndarray | None = None, slope: np.ndarray | None = None) -> dict[int, Estimate]:
         values = self.values if values is None else values
+        limit = 1.0 if self.binary and values is self.values else np.inf
         errors = np.sqrt(np.diag(self._contrasts(np.ones(len(values)) if slope is None else slope)).clip(0))
         return {
-            arm: Estimate(float(values[arm] - values[self.control]), float(error), float(self.contrast_df[arm]))
+            arm: Estimate(float(values[arm] - values[self.control]), float(error), float(self.contrast_df[arm]), limit)
             for arm, error in zip(self.treated, errors, strict=True)
         }
 

@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy import special
+
+from deconfound.table.rows import Rows
 
 DRAWS = 20_000
 
@@ -13,10 +16,11 @@ class Estimate:
     value: float
     error: float
     df: float
+    limit: float = np.inf  # the most that it can be, either way: 1 for a difference of risks
 
     def interval(self, level: float) -> tuple[float, float]:
         margin = quantile(level, self.df) * self.error
-        return float(self.value - margin), float(self.value + margin)
+        return float(max(self.value - margin, -self.limit)), float(min(self.value + margin, self.limit))
 
     @property
     def p_value(self) -> float:
@@ -36,12 +40,43 @@ def by_cluster(values: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
     return np.stack([np.bincount(cluster, column) for column in values.T], 1)
 
 
+def clusterings(rows: Rows) -> list[np.ndarray | None]:
+    """The clusters; or with two clusterings, each one's and then their cells."""
+    if rows.cluster is None or rows.crossing is None:
+        return [rows.cluster]
+    cells = pd.factorize(rows.cluster.astype(np.int64) * (rows.crossing.max() + 1) + rows.crossing)[0]
+    return [rows.cluster, rows.crossing, cells]
+
+
+def by_unit(sums: list[np.ndarray]) -> np.ndarray:
+    """From the influence summed within each of `clusterings`, units whose cross-products are the covariance.
+
+    With two clusterings that is the sum of each one's, less that of their cells (Cameron, Gelbach and Miller, "Robust
+    Inference with Multiway Clustering"), and in no direction less than either's. The units of the one that matters
+    more are stretched to give it.
+    """
+    if len(sums) == 1:
+        return sums[0]
+    *both, cells = (each.reshape(len(each), -1) for each in sums)
+    root = square_root(cells.T @ cells)
+    both = [each @ np.linalg.pinv(root, 1e-7, hermitian=True) for each in both]
+    identity, main = np.eye(len(root)), max(both, key=lambda each: (each**2).sum())
+    excess = [square_root(each.T @ each - identity) for each in both]
+    left, _, right = np.linalg.svd(np.pad(main, ((0, max(len(root) - len(main), 0)), (0, 0))), full_matrices=False)
+    units = left @ right @ square_root(identity + sum(each @ each for each in excess)) @ root
+    return units.reshape(-1, *sums[0].shape[1:])
+
+
+def clustered(influence: np.ndarray, rows: Rows) -> np.ndarray:
+    return by_unit([by_cluster(influence, cluster) for cluster in clusterings(rows)])
+
+
 def jackknifed(influence: np.ndarray, share: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
     """Each unit's influence as if it had been left out: the correction for few or dominant units.
 
     `share` is each row's part of the weighted mean that `influence` belongs to.
     """
-    return by_cluster(influence, cluster) / np.maximum(1 - by_cluster(share, cluster), 0.2)
+    return by_cluster(influence, cluster) / (1 - by_cluster(share, cluster)).clip(0.2, 1)
 
 
 def degrees_of_freedom(influence: np.ndarray) -> float:
@@ -54,13 +89,6 @@ def degrees_of_freedom(influence: np.ndarray) -> float:
 def summarise(value: float, influence: np.ndarray, extra_variance: float = 0.0) -> Estimate:
     """`influence` has one entry for each independent unit, and sums to the estimate's error."""
     return Estimate(float(value), float(np.sqrt(influence @ influence + extra_variance)), degrees_of_freedom(influence))
-
-
-def weighted_mean(values: np.ndarray, weight: np.ndarray, cluster: np.ndarray | None) -> tuple[float, np.ndarray]:
-    """A mean and its influence."""
-    share = weight / weight.sum()
-    mean = float(share @ values)
-    return mean, jackknifed(share * (values - mean), share, cluster)
 
 
 def simultaneous_level(root: np.ndarray, level: float) -> float:

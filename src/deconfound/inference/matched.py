@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from deconfound.errors import DeconfoundError
-from deconfound.inference.arms import members_of
 from deconfound.inference.effects import ArmMeans, Linearised
 from deconfound.inference.intervals import Estimate, degrees_of_freedom
 from deconfound.inference.neighbours import Links, greedy, nearest
-from deconfound.table.study import Rows
+from deconfound.inference.peers import members_of
+from deconfound.table.rows import Rows
 
 MOST_PAIRS = 50_000_000
 
@@ -152,6 +152,7 @@ class Matched:
     estimand: str
     control: int
     binary: bool
+    wanted: np.ndarray | None = None  # the subgroup, if this is about one
 
     @property
     def arm(self) -> np.ndarray:
@@ -184,20 +185,20 @@ class Matched:
 
     @property
     def balancing(self) -> np.ndarray:
-        return self.target + self._usage(np.ones(len(self.arm)), 1)
+        return self.target + self._usage(self.rows.weight, 1) / self.rows.weight
 
-    def means(self, wanted: np.ndarray | None = None) -> ArmMeans:
-        wanted = np.ones(len(self.arm)) if wanted is None else wanted.astype(float)
+    def means(self) -> ArmMeans:
+        wanted = self.rows.weight * (1 if self.wanted is None else self.wanted)
         target, used = self.target * wanted, self._usage(wanted, 1)
         total, outcomes, own = target.sum(), self.outcomes, np.eye(2)[self.arm]
         values = target @ outcomes / total
-        spread = np.sqrt(target)[:, None] * (outcomes - values)
+        spread = np.sqrt(target * wanted)[:, None] * (outcomes - values)
         # Reusing a match repeats its noise. A tied site's rows, unseen one by one, count as a fair draw.
-        reuse = np.maximum(used**2 - self._usage(wanted, 2), 0) + 2 * target * used
-        pooled = self.noise * (1 - 1 / self.sites.size[self.sites.of_row]) * self._usage(wanted, 2) * self._single
+        reuse = np.maximum(used**2 - self._usage(wanted**2, 2), 0) + 2 * target * used
+        pooled = self.noise * (1 - 1 / self.sites.size[self.sites.of_row]) * self._usage(wanted**2, 2) * self._single
         hidden = (
             own * (reuse * self.noise + pooled)[:, None]
-            + (1 - own) * (target * self._by_site[2][self.sites.of_row])[:, None]
+            + (1 - own) * (target * wanted * self._by_site[2][self.sites.of_row])[:, None]
         )
         covariance = (spread.T @ spread + np.diag(hidden.sum(0))) / total**2 + self.extra
         taking_part = (target + used) > 0
@@ -227,14 +228,18 @@ class Matched:
         noise = (between + pairing.size @ among) / (2 * self.target.sum())
         return replace(self, noise=np.full(len(sign), noise), extra=np.zeros((2, 2)))
 
-    def within(self, wanted: np.ndarray) -> dict[int, Estimate]:
-        return self.means(wanted).differences() if (self.target * wanted).sum() >= 3 else {}
+    def only(self, wanted: np.ndarray) -> Self:
+        return replace(self, wanted=wanted)
+
+    def estimates(self) -> dict[int, Estimate]:
+        return self.means().differences() if self.target[self.wanted].sum() >= 3 else {}
 
     def linearised(self, arm: int) -> Linearised:
-        target, outcomes = self.target / self.target.mean(), self.outcomes
-        alpha = np.where(self.arm == arm, 1, -1) * self.balancing / self.target.mean()
+        mean_target, outcomes = np.average(self.target, weights=self.rows.weight), self.outcomes
+        alpha = np.where(self.arm == arm, 1, -1) * self.balancing / mean_target
         differences = outcomes[:, arm] - outcomes[:, self.control]
-        return Linearised(target * (differences - np.average(differences, weights=target)), alpha, alpha**2, self.noise)
+        differences = differences - np.average(differences, weights=self.target * self.rows.weight)
+        return Linearised(self.target / mean_target * differences, alpha, alpha**2, self.noise)
 
     @cached_property
     def _seats(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

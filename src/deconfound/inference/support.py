@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from deconfound.inference.intervals import effective_size
-from deconfound.table.study import Rows
+from deconfound.table.rows import Rows
 
 FEWEST_NEARBY = 20
 LEAST_COMPARABLE = 0.5

@@ -14,15 +14,32 @@ from deconfound.learners.members import Member
 from deconfound.learners.sample import Arms, Dose, Model, Sample
 from deconfound.nets.loop import on_accelerator
 from deconfound.table.design import Design, Part
-from deconfound.table.study import Rows
+from deconfound.table.rows import Rows
 
 TRAINING_ROWS = 400_000  # a fold trains on a random sample of at most this many rows
+WORD_ROWS = 50_000  # enough to find any word that is common enough to confound
 SEEDS = 2**31 - 1  # LightGBM's are 32-bit
 
 
 def training_size(columns: int) -> int:
     """Fewer rows of a wide table: learners copy up to 1,000 columns, and screening reads them all."""
     return min(TRAINING_ROWS, 40_000_000 // min(columns, 1000), max(2000, 100_000_000 // columns))
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What there is to learn, and from what."""
+
+    design: Design
+    rows: Rows
+    coding: Arms | Dose
+    binary: bool
+    features: Features
+
+    def sample(self, index: np.ndarray, seed: int) -> Sample:
+        """These rows, as yet without their covariates."""
+        rows = self.rows
+        return Sample(np.empty(0), rows.t[index], rows.y[index], rows.weight[index], self.coding, self.binary, seed)
 
 
 @dataclass(frozen=True)
@@ -77,37 +94,38 @@ def training_rows(
     return index
 
 
-def _fit(member: Member, design: Design, samples: list[Sample], indices: list[np.ndarray]) -> list[Fitted]:
-    prepared = [
-        Features.fit(replace(sample, x=design.take(index)), design.encoding.coded, member.width)
-        for sample, index in zip(samples, indices, strict=True)
-    ]
+def _learn_words(features: Features, design: Design, sample: Sample, index: np.ndarray) -> Features:
+    plain = np.flatnonzero([feature.measured and feature.kind != "topic" for feature in design.encoding.features])
+    return features.with_words(replace(sample, x=design.take(index)), plain)
+
+
+def _fit(member: Member, design: Design, folds: list[tuple[Features, Sample, np.ndarray]]) -> list[Fitted]:
+    prepared = [each.screened(replace(sample, x=design.take(index)), member.width) for each, sample, index in folds]
     models = member.fit([sample for _, sample in prepared])
     return [Fitted(features, model) for (features, _), model in zip(prepared, models, strict=True)]
 
 
 def fit_members(
     members: Sequence[Member],
-    design: Design,
-    rows: Rows,
-    coding: Arms | Dose,
-    binary: bool,
+    problem: Problem,
     allowed: Sequence[np.ndarray],
     rng: np.random.Generator,
     n_jobs: int | None,
 ) -> list[list[Fitted]]:
     """Train every member on each set of allowed rows."""
-    indices = [training_rows(rows, coding, mask, design.shape[1], rng) for mask in allowed]
-    seeds = rng.integers(SEEDS, size=len(indices))
+    design = problem.design
+    indices = [training_rows(problem.rows, problem.coding, mask, design.shape[1], rng) for mask in allowed]
+    seeds, features = rng.integers(SEEDS, size=len(indices)), [problem.features] * len(indices)
+    if problem.features.texts:
+        some = [index[:WORD_ROWS] for index in indices]
+        calls = [partial(_learn_words, problem.features, design, problem.sample(i, 0), i) for i in some]
+        features = list(tasks.run("Reading words", calls, n_jobs))
     jobs = []
     for m, member in enumerate(members):
         together = member.network and on_accelerator()
         for group in [range(len(indices))] if together else [[k] for k in range(len(indices))]:
-            samples = [
-                Sample(np.empty(0), rows.t[i], rows.y[i], rows.weight[i], coding, binary, (int(seeds[k]) + m) % SEEDS)
-                for k, i in ((k, indices[k]) for k in group)
-            ]
-            jobs.append((group, m, partial(_fit, member, design, samples, [indices[k] for k in group])))
+            folds = [(features[k], problem.sample(indices[k], (int(seeds[k]) + m) % SEEDS), indices[k]) for k in group]
+            jobs.append((group, m, partial(_fit, member, design, folds)))
     # A network goes first, so that it compiles while the other learners keep the cores busy.
     jobs.sort(key=lambda job: (job[1] > 0 or job[0][0] > 0, members[job[1]].network))
     fitted: dict[tuple[int, int], Fitted] = {}
@@ -165,13 +183,11 @@ def predict_folds(
     members: list[Member],
     models: dict[tuple[int, int], list[Fitted]],
     folds: np.ndarray,
-    design: Design,
-    rows: Rows,
-    coding: Arms | Dose,
+    problem: Problem,
     n_jobs: int | None,
 ) -> CrossFit:
     """Ask the models of each (repeat, fold) about that fold's rows."""
-    arms = coding.count if isinstance(coding, Arms) else 0
+    design, rows, arms = problem.design, problem.rows, problem.coding.count if isinstance(problem.coding, Arms) else 0
     roles, keys = [m.roles for m in members], list(models)
     out = np.zeros((2, len(folds), len(members), len(rows.t), max(arms, 1)), np.float32)
     jobs = [(partial(_predict, models[key], roles, arms), folds[key[0]] == key[1]) for key in keys]
@@ -182,14 +198,11 @@ def predict_folds(
 
 def cross_fit(
     members: list[Member],
-    design: Design,
-    rows: Rows,
-    coding: Arms | Dose,
-    binary: bool,
+    problem: Problem,
     folds: np.ndarray,
     rng: np.random.Generator,
     n_jobs: int | None,
 ) -> CrossFit:
     keys = [(repeat, int(fold)) for repeat in range(len(folds)) for fold in np.unique(folds[repeat])]
-    models = fit_members(members, design, rows, coding, binary, [folds[r] != k for r, k in keys], rng, n_jobs)
-    return predict_folds(members, dict(zip(keys, models, strict=True)), folds, design, rows, coding, n_jobs)
+    models = fit_members(members, problem, [folds[r] != k for r, k in keys], rng, n_jobs)
+    return predict_folds(members, dict(zip(keys, models, strict=True)), folds, problem, n_jobs)

@@ -58,8 +58,9 @@ class Page:
     def _covariates(self) -> pd.DataFrame:
         """Mean (SD) or percentage by arm, with the balance; only the least balanced if there are many."""
         described, balance = self.found.covariates, self.found.balance
-        features = [f for f in self.found.outline.encoding.features if f.kind != "code"]
-        sizes = balance[["before", "after"]].abs().groupby(balance.index % len(described)).max()
+        features = [f for f in self.found.outline.encoding.features if f.measured]
+        sizes = balance[["before", "after"]].abs().groupby(balance["covariate"]).max()
+        sizes = sizes.loc[described["covariate"]].reset_index(drop=True)
         rows = sorted(sizes.max(axis=1).nlargest(MOST_ROWS).index)
         table = {"covariate": described["covariate"][rows].tolist()}
         for name in described.columns[1::2]:

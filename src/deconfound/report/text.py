@@ -145,8 +145,10 @@ def who(found: Findings) -> list[str]:
         )
     if outline.spec.weights:
         lines.append(f"Rows are weighted by {outline.spec.weights}.")
-    if rows.cluster is not None:
-        lines.append(f"Rows fall in {rows.cluster.max() + 1:,} clusters of {outline.spec.cluster}.")
+    for name, cluster in zip(outline.spec.clusters, (rows.cluster, rows.crossing), strict=False):
+        lines += [] if cluster is None else [f"Rows fall in {cluster.max() + 1:,} clusters of {name}."]
+    for grouping in outline.encoding.groupings:
+        lines.append(f"Each of the {len(grouping.levels):,} levels of {grouping.name} has an effect of its own.")
     return lines
 
 
@@ -158,13 +160,16 @@ def assumptions(found: Findings) -> list[str]:
         "The covariates were fixed before treatment: none is a consequence of the treatment or of the outcome.",
         "Overlap: every kind of row in the population could have had each treatment.",
         "One row's treatment does not affect another's outcome, and "
-        + ("clusters" if outline.spec.cluster else "rows")
+        + ("rows" if outline.rows.cluster is None else "clusters" if outline.spec.cluster else "groups")
         + " are independent.",
     ]
     if not outline.rows.observed.all():
         lines.append("Whether the outcome is missing depends only on the covariates and the treatment.")
     if any(feature.kind == "missing" for feature in outline.encoding.features):
-        lines.append("Where a covariate is missing, its unseen value did not influence the treatment.")
+        lines.append(
+            "Whether a covariate is blank is unrelated to the outcome and to the effect, given the treatment and the "
+            "covariates' true values."
+        )
     return lines
 
 
@@ -211,10 +216,16 @@ def methods_paragraph(found: Findings) -> str:
             )
     if any(feature.kind == "missing" for feature in outline.encoding.features):
         parts.append("Missing covariate values were replaced by the mean and flagged by an indicator.")
+        if found.method.kind != "plug-in":
+            parts.append(
+                "The effect was regressed on the confounding that they were predicted to hide, and read at none."
+            )
+    if (groupings := [each.name for each in outline.encoding.groupings]) and found.method.kind == "doubly robust":
+        parts.append(f"The correction had fixed effects for {', '.join(groupings)}.")
     if spec.weights:
         parts.append(f"Observations were weighted by {spec.weights}.")
     if spec.cluster and found.method.kind != "plug-in":
-        parts.append(f"Folds and standard errors were clustered by {spec.cluster}.")
+        parts.append(f"Standard errors were clustered by {' and '.join(spec.clusters)}.")
     return " ".join([*parts, f"The analysis used deconfound {found.versions['deconfound']}."])
 
 

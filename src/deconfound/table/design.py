@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from deconfound import tasks
@@ -109,7 +110,7 @@ class Survey:
     """What one pass over a source finds."""
 
     whole: pa.Table  # every row of a few columns
-    sample: pa.Table  # evenly spaced rows of all columns
+    sample: pa.Table  # some rows of all columns
     sampled: np.ndarray  # the numbers of those rows
     sizes: list[int]  # rows in each piece
 
@@ -117,8 +118,7 @@ class Survey:
 def survey(source: Source, whole: list[str], others: list[str]) -> Survey:
     columns = list(dict.fromkeys(whole + others))
     most = max(3000, SAMPLE_CELLS // len(columns))
-    # An odd stride cannot fall in step with a table whose rows come in pairs.
-    stride = 1 if source.rows is None else -(-source.rows // most) | 1
+    stride = 1 if source.rows is None else -(-source.rows // most)
     kept: list[pa.Table] = []
     samples: list[tuple[np.ndarray, pa.Table]] = []
     sizes, rows = [], 0
@@ -144,7 +144,8 @@ def survey(source: Source, whole: list[str], others: list[str]) -> Survey:
 
 
 def _every(stride: int, numbers: np.ndarray, batch: pa.Table) -> tuple[np.ndarray, pa.Table]:
-    mask = numbers % stride == 0
+    """About one row in `stride`, by a hash: even steps would split every small group of neighbouring rows."""
+    mask = pd.util.hash_array(numbers) % np.uint64(stride) == 0
     return (numbers, batch) if mask.all() else (numbers[mask], batch.filter(mask))
 
 

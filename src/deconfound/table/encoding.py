@@ -1,18 +1,21 @@
 """The fitted map from a table's covariate columns to a standardised matrix."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from deconfound.table import parsing
+from deconfound.errors import DeconfoundError
+from deconfound.table import calendar, parsing
 from deconfound.table.spec import plain
+from deconfound.table.words import Vocabulary
 
-ALL_INDICATORS = 64  # with more levels, only the commonest get an indicator
-COMMON_INDICATORS = 16
+ALL_INDICATORS = 64  # with more levels, only the common ones get an indicator
+COMMON = 0.02  # a level with this share of the rows is a population in its own right, not one of a sample of groups
 WILD = 5  # a standard deviation of this many times the range of the middle 98%
 
 
@@ -21,29 +24,42 @@ class Feature:
     """One column of the matrix: (value - centre) / scale."""
 
     column: str
-    kind: str  # "number", "missing", "level", or "code": a level's number, for learners to encode
+    kind: str  # "number", "missing", "level", "calendar", "topic"; or the number of a level ("code") or a "word"
     level: str
     centre: float
     scale: float  # negative where that makes the skew positive, so that reversing a scale changes nothing
     binary: bool
 
     @property
+    def measured(self) -> bool:
+        """Is it a quantity? The number of a level or a word is only a name."""
+        return self.kind not in ("code", "word")
+
+    @property
     def label(self) -> str:
-        return {"missing": f"{self.column} (missing)", "level": f"{self.column} = {self.level}"}.get(
-            self.kind, self.column
-        )
+        if self.kind == "level":
+            return f"{self.column} = {self.level}"
+        detail = "missing" if self.kind == "missing" else self.level
+        return f"{self.column} ({detail})" if detail else self.column
 
 
-def _feature(column: str, kind: str, values: np.ndarray, level: str = "") -> Feature:
+def _feature(column: str, kind: str, values: np.ndarray, level: str = "") -> list[Feature]:
+    """The feature that standardises these values, or none if they are constant."""
     present = values[~np.isnan(values)]
-    centre = present.mean()
+    if not len(present) or present.min() == present.max():
+        return []
+    centre = present.mean(dtype=float)
     deviation = present - centre
     peak = np.abs(deviation).max()
     deviation /= peak  # so that no power overflows
     squares = deviation * deviation
     scale = peak * np.sqrt(squares.sum() / len(values)) * (-1 if squares @ deviation < -1e-6 else 1)
     binary = bool(((present == present.min()) | (present == present.max())).all())
-    return Feature(column, kind, level, float(centre), float(scale), binary)
+    return [Feature(column, kind, level, float(centre), float(scale), binary)]
+
+
+def _block(column: str, kind: str, matrix: np.ndarray, prefix: str) -> list[Feature]:
+    return [f for j, values in enumerate(matrix.T, 1) for f in _feature(column, kind, values, f"{prefix} {j}")]
 
 
 def _fences(values: np.ndarray) -> tuple[float, float] | None:
@@ -69,51 +85,114 @@ class Covariate:
     levels: list[str]  # commonest first
     features: list[Feature]  # empty if the column is constant
     fences: tuple[float, float] | None  # beyond which wild values are drawn in
+    grouping: bool = False  # is each level given an effect of its own?
+    vocabulary: Vocabulary | None = None
+    width: int = 0  # of its lists, if it holds vectors
 
     @classmethod
     def fit(cls, name: str, column: parsing.Column, style: str) -> Self:
-        features, levels, fences = [], [], None
+        found = cls(name, style, [], [], None)
         if style == parsing.LEVELS:
-            codes, names = parsing.levels(column)
-            missing, counts = codes < 0, np.bincount(codes[codes >= 0], minlength=len(names))
-            order = sorted(range(len(names)), key=lambda k: (-counts[k], plain(names[k])))
-            levels = [names[k] for k in order]
-            shown = (
-                order[1:] if len(order) <= 2 else order[: None if len(order) <= ALL_INDICATORS else COMMON_INDICATORS]
-            )
-            features = [_feature(name, "level", np.where(missing, np.nan, codes == k), names[k]) for k in shown]
-            if len(order) > ALL_INDICATORS:
-                features.append(Feature(name, "code", "", 0.0, 1.0, False))
+            missing, found = parsing.levels(column)[0] < 0, found.with_levels(column)
+        elif style == parsing.VECTOR:
+            matrix = parsing.vectors(name, column)
+            missing = np.isnan(matrix).all(1)
+            found = replace(found, features=_block(name, "number", matrix, "element"), width=matrix.shape[1])
+        elif style == parsing.WORDS:
+            vocabulary = Vocabulary.fit(column)
+            topics, words = vocabulary.read(column)
+            slots = [Feature(name, "word", str(j), 0.0, 1.0, False) for j in range(1, vocabulary.width + 1)]
+            missing = words.sum(1) == 0
+            found = replace(found, features=_block(name, "topic", topics, "topic") + slots, vocabulary=vocabulary)
         else:
             values = parsing.numbers(name, column, style)
             missing = np.isnan(values)
-            if not missing.all() and np.nanmin(values) < np.nanmax(values):
-                fences = _fences(values[~missing])
-                features = [_feature(name, "number", _drawn_in(values, fences))]
-        if missing.any() and not missing.all():
-            features.append(_feature(name, "missing", missing.astype(float)))
-        return cls(name, style, levels, features, fences)
+            fences = None if missing.all() else _fences(values[~missing])
+            found = replace(found, features=_feature(name, "number", _drawn_in(values, fences)), fences=fences)
+        return replace(found, features=found.features + _feature(name, "missing", missing.astype(float)))
+
+    def with_levels(self, column: parsing.Column, *, grouping: bool = False, coded: bool = False) -> Self:
+        """With an indicator for each of the column's levels, or for the common ones; and a code if it needs one."""
+        codes, names = parsing.levels(self._as_levels(column, self.style))
+        counts = np.bincount(codes[codes >= 0], minlength=len(names))
+        order = sorted(range(len(names)), key=lambda k: (-counts[k], plain(names[k])))
+        many = grouping or len(order) > ALL_INDICATORS
+        shown = [k for k in order if counts[k] >= COMMON * len(codes)] if many else order[len(order) <= 2 :]
+        shown = [] if coded and not self.levels else shown
+        features = [f for f in self.features if f.kind in ("number", "calendar")]
+        for k in shown:
+            features += _feature(self.name, "level", np.where(codes < 0, np.nan, codes == k), names[k])
+        features += [Feature(self.name, "code", "", 0.0, 1.0, False)] * (many or coded)
+        features += [f for f in self.features if f.kind == "missing"]
+        return replace(self, levels=[names[k] for k in order], features=features, grouping=grouping)
+
+    def with_cycle(self, part: str, days: np.ndarray) -> Self:
+        named = zip(calendar.PARTS[part], calendar.columns(part, days).T, strict=True)
+        added = [f for name, values in named for f in _feature(self.name, "calendar", values, f"{part}: {name}")]
+        return replace(self, features=self.features + added)
+
+    def _as_levels(self, column: parsing.Column, style: str) -> parsing.Column:
+        if self.style == parsing.LEVELS:
+            return column
+        return pa.array(parsing.numbers(self.name, column, style), from_pandas=True)
 
     @cached_property
     def _number_of(self) -> dict[str, int]:
         return {plain(level): k for k, level in enumerate(self.levels)}
 
+    @cached_property
+    def _spellings(self) -> pa.Array:
+        return pa.array(self.levels, pa.string())
+
+    def codes(self, column: parsing.Column, style: str) -> np.ndarray:
+        """Each row's place in `levels`: -1 if it is blank, and NaN for a level that is not there."""
+        column, found = self._as_levels(column, style), np.full(len(column), np.nan)
+        if parsing.is_text(column) or pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+            # Most cells are spelled as their level is, and then need no Python.
+            places = pc.index_in(column.cast(pa.string()), self._spellings)
+            found = np.array(places.cast(pa.float64()).to_numpy(zero_copy_only=False))
+        if (rest := np.isnan(found)).any():
+            codes, names = parsing.levels(column.filter(rest))
+            found[rest] = np.array([*(self._number_of.get(plain(name), np.nan) for name in names), -1])[codes]
+        return found
+
     def values(self, column: parsing.Column, style: str) -> Iterator[np.ndarray]:
         """Each feature's raw values. NaN, for a missing value or an unseen level, becomes the average."""
-        if self.style == parsing.LEVELS:
-            codes, names = parsing.levels(column)
-            missing = codes < 0
-            values = np.array([*(self._number_of.get(plain(name), np.nan) for name in names), np.nan])[codes]
-        else:
-            values = _drawn_in(parsing.numbers(self.name, column, style), self.fences)
-            missing = np.isnan(values)
+        codes = self.codes(column, style) if self.levels else np.full(len(column), -1.0)
+        missing, blocks = codes == -1, {}
+        if self.vocabulary:
+            blocks["topic"], blocks["word"] = self.vocabulary.read(column)
+            missing = blocks["word"].sum(1) == 0
+        elif self.style == parsing.VECTOR:
+            blocks["number"] = self._vectors(column)
+            missing = np.isnan(blocks["number"]).all(1)
+        elif self.style != parsing.LEVELS:
+            numbers = parsing.numbers(self.name, column, style)
+            missing = np.isnan(numbers)
         for feature in self.features:
-            if feature.kind == "level":
-                yield np.where(np.isnan(values), np.nan, values == self._number_of[plain(feature.level)])
+            if feature.kind in blocks:
+                yield blocks[feature.kind][:, int(feature.level.split()[-1]) - 1]
+            elif feature.kind == "level":
+                yield np.where(codes >= 0, codes == self._number_of[plain(feature.level)], np.nan)
             elif feature.kind == "code":
-                yield np.nan_to_num(values, nan=-1)
+                yield np.nan_to_num(codes, nan=-1)
+            elif feature.kind == "calendar":
+                part, name = feature.level.split(": ")
+                if part not in blocks:
+                    blocks[part] = calendar.columns(part, numbers)
+                yield blocks[part][:, calendar.PARTS[part].index(name)]
             else:
-                yield missing if feature.kind == "missing" else values
+                yield missing if feature.kind == "missing" else _drawn_in(numbers, self.fences)
+
+    def _vectors(self, column: parsing.Column) -> np.ndarray:
+        matrix = parsing.vectors(self.name, column)
+        if not matrix.shape[1]:
+            return np.full((len(column), self.width), np.nan)
+        if matrix.shape[1] != self.width:
+            raise DeconfoundError(
+                f"The lists in column {self.name!r} have {matrix.shape[1]} numbers here, and {self.width} elsewhere."
+            )
+        return matrix
 
 
 @dataclass(frozen=True)
@@ -126,8 +205,22 @@ class Encoding:
 
     @property
     def coded(self) -> tuple[int, ...]:
-        """The matrix's columns that hold level numbers."""
-        return tuple(j for j, feature in enumerate(self.features) if feature.kind == "code")
+        """The matrix's columns that hold the numbers of levels or words."""
+        return tuple(j for j, feature in enumerate(self.features) if not feature.measured)
+
+    def columns(self, name: str, *kinds: str) -> list[int]:
+        """The matrix's columns that come from one covariate: all of them, or those of these kinds."""
+        return [j for j in self._places[name] if not kinds or self.features[j].kind in kinds]
+
+    @property
+    def groupings(self) -> list[Covariate]:
+        """In the order of the columns of `Rows.groups`."""
+        return [covariate for covariate in self.covariates if covariate.grouping]
+
+    @cached_property
+    def _places(self) -> dict[str, range]:
+        ends = np.cumsum([len(covariate.features) for covariate in self.covariates]).tolist()
+        return {c.name: range(end - len(c.features), end) for c, end in zip(self.covariates, ends, strict=True)}
 
     def transform(self, table: pa.Table, styles: list[str]) -> np.ndarray:
         """`table` has one column for each covariate, in order. Single precision comes after centring."""

@@ -3,10 +3,11 @@
 import re
 
 import numpy as np
+from scipy.sparse import csr_matrix
 from scipy.stats import rankdata
 
 from deconfound.errors import DeconfoundError
-from deconfound.table import parsing
+from deconfound.table import parsing, words
 from deconfound.table.encoding import Covariate, Encoding
 from deconfound.table.source import UNNAMED
 
@@ -15,11 +16,13 @@ REFUSE = {"treatment": 1 - 1e-6, "outcome": 0.9999, "event": 0.985}
 WARN = 0.96
 
 
-def is_identifier(covariate: Covariate, column: parsing.Column) -> bool:
+def is_identifier(covariate: Covariate, column: parsing.Column, sampled_share: float) -> bool:
     if len(column) < FEWEST_ROWS:
         return False
     if covariate.style == parsing.LEVELS:
-        return len(covariate.levels) > 0.95 * len(column)
+        filled = int(np.sum(covariate.codes(column, covariate.style) >= 0))
+        # A sample shows a repeat only if it holds both rows.
+        return filled >= FEWEST_ROWS and filled - len(covariate.levels) < 0.05 * sampled_share * filled
     if covariate.style not in parsing.PATTERNS or parsing.is_date(column):
         return False
     values = parsing.numbers(covariate.name, column, covariate.style)
@@ -29,13 +32,21 @@ def is_identifier(covariate: Covariate, column: parsing.Column) -> bool:
     return bool(named) or np.ptp(values) < 2 * len(values) or bool((np.diff(values) > 0).all())
 
 
-def _agreement(ranks: np.ndarray, target: np.ndarray, two_valued: bool) -> np.ndarray:
+def _agreement(x: np.ndarray, target: np.ndarray, two_valued: bool) -> np.ndarray:
     """For each column, from 0 to 1: Somers' D with a two-valued target, else the rank correlation."""
+    ranks = rankdata(x, axis=0) - (len(target) + 1) / 2
     if two_valued:
         on = target == target.max()
         return np.abs(ranks[on].mean(0) - ranks[~on].mean(0)) * 2 / len(target)
     centred = rankdata(target) - (len(target) + 1) / 2
     return np.abs(centred @ ranks) / (np.linalg.norm(centred) * np.linalg.norm(ranks, axis=0) + 1e-9)
+
+
+def _told(present: csr_matrix, target: np.ndarray, two_valued: bool) -> float:
+    """The target's agreement with a score of the words that was learned on the other half of the rows."""
+    half = np.argsort(np.argsort(target, kind="stable")) % 2 == 0
+    scores = [(present[own] @ words.lasso(present[~own], target[~own]), target[own]) for own in (half, ~half)]
+    return float(np.mean([_agreement(score[:, None], values, two_valued) for score, values in scores]))
 
 
 def _purity(codes: np.ndarray, target: np.ndarray) -> float:
@@ -62,9 +73,14 @@ def check(
             continue
         strength = {column: _purity(codes[seen], target) for column, codes in level_codes.items()}
         for first in range(0, x.shape[1], 500):
-            ranks = rankdata(x[seen, first : first + 500], axis=0) - (len(target) + 1) / 2
-            for feature, value in zip(encoding.features[first:], _agreement(ranks, target, two_valued), strict=False):
-                strength[feature.column] = max(strength.get(feature.column, 0), value)
+            values = _agreement(x[seen, first : first + 500], target, two_valued)
+            for feature, value in zip(encoding.features[first:], values, strict=False):
+                strength[feature.column] = max(strength.get(feature.column, 0), value * feature.measured)
+        for covariate in encoding.covariates:
+            if covariate.vocabulary:
+                numbers = x[seen][:, encoding.columns(covariate.name, "word")]
+                told = _told(words.presence(numbers, len(covariate.vocabulary.hashes)), target, two_valued)
+                strength[covariate.name] = max(strength[covariate.name], told)
         for column, value in sorted(strength.items(), key=lambda item: -item[1]):
             if value >= REFUSE["event" if role == "outcome" and two_valued else role]:
                 why = (

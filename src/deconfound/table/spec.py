@@ -27,7 +27,7 @@ class Spec:
     event: Any = None
     treatment_type: str | None = None
     weights: str | None = None
-    cluster: str | None = None
+    cluster: str | tuple[str, str] | None = None
     id: str | None = None
     missing_outcome: str = "correct"
     level: float = 0.95
@@ -41,6 +41,8 @@ class Spec:
         if not isinstance(self.level, Real) or not 0 < float(self.level) < 1:
             raise DeconfoundError(f"level must lie between 0 and 1, such as 0.95. It is {self.level!r}.")
         require_count("seed", self.seed, 0)
+        if isinstance(self.cluster, tuple) and len(self.cluster) != 2:
+            raise DeconfoundError(f"cluster takes one column or two. It names {listing(self.cluster)}.")
         if not self.covariates:
             raise DeconfoundError(
                 "Name the covariates: columns, fixed before treatment, that may affect both it and the "
@@ -50,7 +52,13 @@ class Spec:
     @property
     def roles(self) -> dict[str, str]:
         named = {role: getattr(self, role) for role in ("treatment", "outcome", "weights", "cluster", "id")}
+        if isinstance(self.cluster, tuple):
+            named["cluster"], named["second cluster"] = self.cluster
         return {role: name for role, name in named.items() if name is not None}
+
+    @property
+    def clusters(self) -> list[str]:
+        return [name for role, name in self.roles.items() if role.endswith("cluster")]
 
 
 def plain(text: object) -> str:
@@ -99,13 +107,13 @@ class Names:
         return list(dict.fromkeys(found))
 
 
-def resolve(spec: Spec, columns: Sequence[str]) -> tuple[dict[str, str], list[str], set[str]]:
-    """The column for each role, the covariates, and the columns declared categorical."""
+def resolve(spec: Spec, columns: Sequence[str]) -> tuple[dict[str, str], list[str], set[str], set[str]]:
+    """The column for each role, the covariates, the declared categories, and the clusters not named as covariates."""
     names = Names(columns)
     roles = {role: names.find(name, role) for role, name in spec.roles.items()}
     for role, column in roles.items():
         twins = [other for other in roles if roles[other] == column and other != role]
-        if twins and {role, *twins} != {"cluster", "id"}:
+        if twins and {role, *twins} not in ({"cluster", "id"}, {"second cluster", "id"}):
             raise DeconfoundError(f"Column {column!r} cannot be both the {role} and the {twins[0]}.")
     excluded = set(names.expand(spec.exclude, "exclude"))
     by_name = {names.find(name, "covariates") for name in spec.covariates if not names.is_pattern(name)}
@@ -114,9 +122,11 @@ def resolve(spec: Spec, columns: Sequence[str]) -> tuple[dict[str, str], list[st
             raise DeconfoundError(
                 f"{roles[role]!r} is the {role}, so it cannot also be a covariate. Take it out of covariates."
             )
-    skipped = excluded | (set(roles.values()) - by_name)
+    clusters = {column for role, column in roles.items() if role.endswith("cluster")}
+    skipped = excluded | (set(roles.values()) - by_name - clusters)
     covariates = [names.find(c, "covariates") for c in names.expand(spec.covariates, "covariates") if c not in skipped]
     if not covariates:
         raise DeconfoundError("No covariates are left once the other roles and `exclude` are taken out.")
     # Sorted, so that the order of the table's columns cannot change a digit.
-    return (roles, sorted(covariates, key=lambda c: (plain(c), c)), set(names.expand(spec.categorical, "categorical")))
+    covariates.sort(key=lambda c: (plain(c), c))
+    return roles, covariates, set(names.expand(spec.categorical, "categorical")), clusters - by_name

@@ -1,6 +1,7 @@
 """A validated study: who is analysed, with what treatment, outcome and covariates."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,38 +11,20 @@ import pyarrow as pa
 
 from deconfound import tasks
 from deconfound.errors import DeconfoundError, listing
-from deconfound.table import leaks, limits, parsing, roles
+from deconfound.table import leaks, limits, parsing, roles, structure
+from deconfound.table.covariates import encode
 from deconfound.table.design import Design, Survey, design_of, survey
-from deconfound.table.encoding import Covariate, Encoding
+from deconfound.table.encoding import Encoding
 from deconfound.table.formats import open_source
 from deconfound.table.roles import Variable
-from deconfound.table.source import UNNAMED, Source
-from deconfound.table.spec import Spec, resolve
+from deconfound.table.rows import Rows
+from deconfound.table.source import Source
+from deconfound.table.spec import Names, Spec, resolve
 
 FEWEST_CLUSTERS = 6
 FEWEST_DOSE_ROWS = 50
 FEWEST_EVENTS = 5
 LEAK_ROWS = 5000
-
-
-@dataclass(frozen=True)
-class Rows:
-    """A few numbers for each analysed row. `y` is NaN where the outcome is missing."""
-
-    t: np.ndarray
-    y: np.ndarray
-    weight: np.ndarray
-    cluster: np.ndarray | None
-
-    @property
-    def observed(self) -> np.ndarray:
-        return ~np.isnan(self.y)
-
-    def only(self, wanted: np.ndarray) -> "Rows":
-        cluster = None if self.cluster is None else pd.factorize(self.cluster[wanted])[0]
-        weight = self.weight[wanted]
-        # Rounded, so that rescaling the weights changes no digit.
-        return Rows(self.t[wanted], self.y[wanted], np.float32(weight / weight.mean()).astype(float), cluster)
 
 
 @dataclass(frozen=True)
@@ -67,15 +50,27 @@ class Study:
     design: Design
     source: Source
 
+    def only(self, wanted: np.ndarray) -> "Study":
+        """Some of the analysed rows, in memory."""
+        included = self.outline.included.copy()
+        included[self.outline.included] = wanted
+        outline = replace(self.outline, rows=self.outline.rows.only(wanted), included=included)
+        return Study(outline, Design.of_matrix(self.design.take(np.flatnonzero(wanted)), outline.encoding), self.source)
 
-def load_study(data: Any, spec: Spec, fewest_in_arm: int) -> Study:
+
+def load_study(data: Any, spec: Spec, fewest_in_arm: int, exact: Sequence[str] | None = None) -> Study:
+    """`exact` is for matching: the columns whose values must agree, if any."""
     source = open_source(data, [*spec.roles.values(), *(name for name in spec.covariates if "*" not in name)])
-    named, covariates, categorical = resolve(spec, source.columns)
+    named, covariates, categorical, optional = resolve(spec, source.columns)
+    strata = None if exact is None else Names(source.columns).expand(exact, "exact")
+    if lost := [name for name in strata or () if name not in covariates]:
+        raise DeconfoundError(f"Cannot match exactly on {listing(lost)}, which is excluded or has another role.")
     limits.check_columns(len(covariates))
     limits.check_rows(source.rows or 0)
     limits.check_memory(100 * (source.rows or 0), "Reading this table")
     seen = survey(source, list(dict.fromkeys(named.values())), covariates)
-    labels = {named[role] for role in ("cluster", "id") if role in named} - set(covariates)
+    labels = {named[role] for role in ("cluster", "second cluster", "id") if role in named}
+    labels -= set(covariates) - optional
     styles = parsing.styles_of(seen.sample, categorical | labels)
 
     def column(role: str) -> tuple[str, parsing.Column, str]:
@@ -84,7 +79,9 @@ def load_study(data: Any, spec: Spec, fewest_in_arm: int) -> Study:
     treatment, t = roles.read_treatment(*column("treatment"), source.codes.get(named["treatment"], {}), spec)
     outcome, y = roles.read_outcome(*column("outcome"), source.codes.get(named["outcome"], {}), spec)
     weight = roles.read_weights(*column("weights")) if "weights" in named else np.ones(len(t))
-    cluster = roles.read_clusters(*column("cluster")[:2]) if "cluster" in named else None
+    cluster, crossing = (
+        roles.read_clusters(*column(role)[:2]) if role in named else None for role in ("cluster", "second cluster")
+    )
     ids = roles.read_ids(column("id")[1]) if "id" in named else None
 
     included, exclusions = np.ones(len(t), bool), {}
@@ -98,11 +95,11 @@ def load_study(data: Any, spec: Spec, fewest_in_arm: int) -> Study:
             included &= ~lacking
     if not (included & ~np.isnan(y)).any():
         raise DeconfoundError(f"No row has both a treatment {treatment.name!r} and an outcome {outcome.name!r}.")
-    rows = Rows(t, y, weight, cluster).only(included)
+    rows = Rows(t, y, weight, cluster, crossing).only(included)
     check_sizes(rows, treatment, outcome, fewest_in_arm)
     if (
         ids is not None
-        and named["id"] != named.get("cluster")
+        and named["id"] not in (named.get("cluster"), named.get("second cluster"))
         and (twice := pd.Index(ids[included]).duplicated()).any()
     ):
         raise DeconfoundError(
@@ -110,8 +107,17 @@ def load_study(data: Any, spec: Spec, fewest_in_arm: int) -> Study:
             f"If one unit has several rows, say cluster={named['id']!r} instead."
         )
 
-    encoding, warnings = _encode(seen, included, covariates, styles)
-    warnings += _check_leaks(seen, included, encoding, treatment, t, outcome, y)
+    # Clusters can be adjusted for only if they hold rows to compare.
+    clusters = [
+        named[role]
+        for role, codes in (("cluster", rows.cluster), ("second cluster", rows.crossing))
+        if codes is not None and named[role] in covariates and structure.varies_within(codes, rows.t)
+    ]
+    styles |= dict.fromkeys(clusters, parsing.LEVELS)
+    styles = {name: styles[name] for name in covariates if name in clusters or name not in optional}
+    encoded = encode(source, seen, included, styles, rows, arms=len(treatment.levels), clusters=clusters, strata=strata)
+    encoding, rows = encoded.encoding, encoded.rows
+    warnings = encoded.warnings + _check_leaks(seen, included, encoding, treatment, t, outcome, y)
     names = [covariate.name for covariate in encoding.covariates]
     design = design_of(source, seen.sizes, names, [styles[name] for name in names], encoding, included)
     seen = replace(seen, sample=seen.sample.select([]))
@@ -146,48 +152,18 @@ def check_sizes(rows: Rows, treatment: Variable, outcome: Variable, fewest_in_ar
             f"Too few rows: a curve needs {FEWEST_DOSE_ROWS} with an outcome, at three doses or more. There are "
             f"{len(t)}."
         )
-    if cluster is not None and (count := len(np.unique(cluster))) < FEWEST_CLUSTERS:
-        raise DeconfoundError(
-            f"Too few clusters: there are {count}, and a standard error needs at least {FEWEST_CLUSTERS}. "
-            "List that column among the covariates, as categorical, instead."
-        )
+    for codes in (rows.cluster, rows.crossing):
+        if codes is not None and (count := len(np.unique(codes[seen]))) < FEWEST_CLUSTERS:
+            raise DeconfoundError(
+                f"Too few clusters: there are {count}, and a standard error needs at least {FEWEST_CLUSTERS}. "
+                "List that column among the covariates, as categorical, instead."
+            )
     if np.ptp(y) == 0:
         raise DeconfoundError(f"The outcome {outcome.name!r} is constant in the rows that can be analysed.")
     if outcome.levels and (count := int(min(y.sum(), len(y) - y.sum()))) < min(FEWEST_EVENTS, fewest_in_arm):
         raise DeconfoundError(
             f"Too few events: the rarer level of {outcome.name!r} occurs {count} times, and {FEWEST_EVENTS} are needed."
         )
-
-
-def _encode(seen: Survey, included: np.ndarray, names: list[str], styles: dict[str, str]) -> tuple[Encoding, list[str]]:
-    covariates, warnings, constant = [], [], []
-    analysed = included[seen.sampled]
-    for name in names:
-        column = seen.sample[name] if analysed.all() else seen.sample[name].filter(analysed)
-        covariate = Covariate.fit(name, column, styles[name])
-        if not covariate.features:
-            constant += [] if name.startswith(UNNAMED) else [name]
-        elif not leaks.is_identifier(covariate, column):
-            covariates.append(covariate)
-        elif covariate.levels or name.startswith(UNNAMED):
-            warnings.append(f"Covariate {name!r} is a row identifier, so it was left out.")
-        else:
-            covariates.append(covariate)
-            warnings.append(
-                f"Covariate {name!r} looks like a row identifier. If it is one, leave it out: exclude=[{name!r}]."
-            )
-    if not covariates:
-        raise DeconfoundError(f"There is nothing to adjust for: {listing(names)} are constant or identify rows.")
-    if wild := [covariate.name for covariate in covariates if covariate.fences]:
-        warnings.append(
-            f"A few values of {listing(wild)} lie so far from the rest that they were drawn in, keeping their order. "
-            "If they are codes for a missing value, empty those cells."
-        )
-    if constant:
-        warnings.append(f"Left out as constant or empty: {listing(constant)}.")
-    encoding = Encoding(covariates)
-    limits.check_columns(len(encoding.features) // 2)
-    return encoding, warnings
 
 
 def _check_leaks(
@@ -210,6 +186,6 @@ def _check_leaks(
     t, y = t[seen.sampled[picked]], y[seen.sampled[picked]]
     arms = range(len(treatment.levels) if len(treatment.levels) > 2 else len(treatment.levels) // 2)
     targets = [("treatment", treatment.name, values) for values in [(t == arm).astype(float) for arm in arms] or [t]]
-    codes = {c.name: parsing.levels(table[c.name])[0] + 1 for c in encoding.covariates if c.levels}
+    codes = {c.name: parsing.levels(table[c.name])[0] + 1 for c in encoding.covariates if c.style == parsing.LEVELS}
     x = encoding.transform(table, [covariate.style for covariate in encoding.covariates])
     return leaks.check(encoding, x, codes, [*targets, ("outcome", outcome.name, y)])

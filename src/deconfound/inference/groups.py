@@ -1,0 +1,104 @@
+"""Fixed effects: least squares on the indicators of one or more groupings, without ever forming them densely."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import cg
+from scipy.special import expit, logit
+
+from deconfound import tasks
+from deconfound.table.rows import Rows
+from deconfound.table.structure import nested
+
+CERTAIN = 12.0  # log-odds at which a chance counts as 0 or 1
+SLOPE_PRECISION = 4.0  # the calibration slope's prior is 1 with a standard deviation of a half
+
+
+class FixedEffects:
+    """The weighted projection on `groups`, which has a column of level numbers for each grouping."""
+
+    def __init__(self, groups: np.ndarray, weight: np.ndarray) -> None:
+        self.groups, self.weight = groups, weight
+        sizes = groups.max(0) + 1
+        self.used: list[int] = []  # a grouping that a finer one refines adds nothing
+        for k in np.argsort(-sizes, kind="stable").tolist():
+            if not any(nested(groups[:, finer], groups[:, k]) for finer in self.used):
+                self.used.append(k)
+        self._starts = np.r_[0, sizes[self.used].cumsum()]
+        places, count = (groups[:, self.used] + self._starts[:-1]).ravel(), len(self.used)
+        self._indicators = sparse.csr_matrix(
+            (np.ones(len(places)), places, np.arange(0, len(places) + 1, count)), (len(groups), self._starts[-1])
+        )
+        self._totals = self._indicators.T @ weight + 1e-300
+
+    @classmethod
+    def for_outcomes(cls, rows: Rows) -> "FixedEffects | None":
+        return None if rows.groups is None else cls(rows.groups, rows.weight * rows.observed)
+
+    @cached_property
+    def _normal(self) -> sparse.csr_matrix:
+        # Crossed groupings share a constant, which the slight ridge splits between them.
+        product = self._indicators.T @ sparse.diags(self.weight) @ self._indicators
+        return (product + sparse.diags(1e-9 * self._totals + 1e-12)).tocsr()
+
+    def effects(self, blocks: Iterable[tuple[slice, np.ndarray]]) -> np.ndarray:
+        """(level, column): the coefficients for a matrix that is given in blocks of rows."""
+        sums = np.asarray(sum(self._indicators[rows].T @ (self.weight[rows, None] * block) for rows, block in blocks))
+        if len(self.used) == 1:
+            return sums / self._totals[:, None]
+        tasks.checkpoint()
+        jacobi = sparse.diags(1 / self._normal.diagonal())
+        return np.stack([cg(self._normal, column, rtol=1e-9, maxiter=2000, M=jacobi)[0] for column in sums.T], 1)
+
+    def spread(self, effects: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
+        """Each row's sum of its levels' effects."""
+        return (self._indicators if rows == slice(None) else self._indicators[rows]) @ effects
+
+    def tables(self, values: np.ndarray) -> dict[int, np.ndarray]:
+        """For each grouping that is used, its levels' effects on the columns of `values`."""
+        return dict(zip(self.used, np.split(self.effects([(slice(None), values)]), self._starts[1:-1]), strict=True))
+
+    def fitted(self, values: np.ndarray) -> np.ndarray:
+        return self.spread(self.effects([(slice(None), values.reshape(len(values), -1))])).reshape(values.shape)
+
+    def within(self, values: np.ndarray) -> np.ndarray:
+        return values - self.fitted(values)
+
+    def freedom(self, cluster: np.ndarray | None = None) -> np.ndarray:
+        """One less each row's leverage, as for balanced groups. A group within one cluster costs that cluster none."""
+        left = np.ones(len(self.weight))
+        for k, start in zip(self.used, self._starts, strict=False):
+            level = self.groups[:, k]
+            share = self.weight / self._totals[start + level]
+            if cluster is not None:
+                home = np.zeros(level.max() + 1, cluster.dtype)
+                home[level] = cluster
+                share = share * (np.bincount(level, home[level] != cluster) > 0)[level]
+            left *= 1 - share
+        return left
+
+
+def recalibrated(groups: np.ndarray, weight: np.ndarray, index: np.ndarray, event: np.ndarray) -> np.ndarray:
+    """The chance of `event` by logistic regression on `index` and the groups, fitted to these very rows.
+
+    So it is the chance given how many rows of each group had the event (Arkhangelsky and Imbens, "Fixed Effects and
+    the Generalized Mundlak Estimator"): 0 or 1 in a group where all had the same.
+    """
+    log_odds, slope = np.full(len(event), logit(np.average(event, weights=weight))), 0.0
+    for _ in range(25):
+        chance = expit(log_odds)
+        variance = chance * (1 - chance)
+        fixed = FixedEffects(groups, weight * variance)
+        working = ((event - chance) / variance).clip(-30, 30)
+        left, varying = fixed.within(np.c_[working, index]).T
+        lever = fixed.weight * varying
+        change = (lever @ left + SLOPE_PRECISION * (1 - slope)) / (lever @ varying + SLOPE_PRECISION)
+        step = working - left + change * varying
+        # Newton's step overshoots where a group's chances are all extreme, so the longest are reined in together.
+        size = min(1, 4 / np.quantile(np.abs(step), 0.99))
+        log_odds, slope = (log_odds + (size * step).clip(-4, 4)).clip(-CERTAIN, CERTAIN), slope + size * change
+        if np.abs(expit(log_odds) - chance).max() < 1e-4:
+            break
+    return expit(log_odds)

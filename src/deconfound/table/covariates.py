@@ -1,0 +1,136 @@
+"""Decide how each covariate is encoded, and which of them sort the rows into groups."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from scipy.stats import rankdata
+
+from deconfound.errors import DeconfoundError, listing
+from deconfound.table import leaks, limits, parsing, structure
+from deconfound.table.design import Survey, survey
+from deconfound.table.encoding import ALL_INDICATORS, COMMON, Covariate, Encoding
+from deconfound.table.rows import Rows
+from deconfound.table.source import UNNAMED, Source
+
+
+@dataclass(frozen=True)
+class Encoded:
+    encoding: Encoding
+    rows: Rows  # with their groups, and the clusters that those imply
+    warnings: list[str]
+
+
+def fit_covariates(
+    sample: pa.Table, styles: dict[str, str], sampled_share: float, kept: list[str]
+) -> tuple[list[Covariate], list[str]]:
+    """The covariates that can be adjusted for, and what there is to say about them and the rest."""
+    covariates, warnings, constant = [], [], []
+    for name, column in zip(sample.column_names, sample.columns, strict=True):
+        covariate = Covariate.fit(name, column, styles[name])
+        if not covariate.features:
+            constant += [] if name.startswith(UNNAMED) else [name]
+        elif name in kept or not leaks.is_identifier(covariate, column, sampled_share):
+            covariates.append(covariate)
+        elif covariate.levels or name.startswith(UNNAMED):
+            warnings.append(f"Covariate {name!r} is a row identifier, so it was left out.")
+        else:
+            covariates.append(covariate)
+            warnings.append(
+                f"Covariate {name!r} looks like a row identifier. If it is one, leave it out: exclude=[{name!r}]."
+            )
+    if not covariates:
+        what = listing(sample.column_names) or "the covariates"
+        raise DeconfoundError(f"There is nothing to adjust for: {what} are constant or identify rows.")
+    if wild := [covariate.name for covariate in covariates if covariate.fences]:
+        warnings.append(
+            f"A few values of {listing(wild)} lie so far from the rest that they were drawn in, keeping their order. "
+            "If they are codes for a missing value, empty those cells."
+        )
+    if constant:
+        warnings.append(f"Left out as constant or empty: {listing(constant)}.")
+    limits.check_columns(sum(len(covariate.features) for covariate in covariates) // 2)
+    return covariates, warnings
+
+
+def encode(
+    source: Source,
+    seen: Survey,
+    included: np.ndarray,
+    styles: dict[str, str],
+    rows: Rows,
+    *,
+    arms: int,
+    clusters: list[str],
+    strata: list[str] | None,
+) -> Encoded:
+    """`styles` lists the covariates, and `clusters` those that are clusters too.
+
+    `strata` are the columns to match exactly, if this is for matching. The outcome then plays no part.
+    """
+    blind, strata = strata is not None, strata or []
+    analysed = included[seen.sampled]
+    sample = seen.sample.select(list(styles)) if analysed.all() else seen.sample.select(list(styles)).filter(analysed)
+    some = rows.only(included.cumsum()[seen.sampled[analysed]] - 1)
+    fitted, warnings = fit_covariates(sample, styles, len(sample) / len(rows.t), strata)
+    t = np.eye(arms)[some.t.astype(int), 1:] if arms else rankdata(some.t)[:, None]
+    found = structure.discover(fitted, sample, t, np.full(len(t), np.nan) if blind else some.y, some.cluster)
+
+    covariates, groupings, assigned = {covariate.name: covariate for covariate in fitted}, list(clusters), []
+    for each in found:
+        covariate = covariates[each.name]
+        if each.kind == "cycle":
+            covariates[each.name] = covariate.with_cycle(each.part, each.values)
+        elif each.values.max() < structure.MANY_LEVELS and each.kind == "numbers":
+            covariates[each.name] = covariate.with_levels(sample[each.name])
+        elif each.kind == "levels" or structure.varies_within(each.values, some.t):
+            groupings.append(each.name)
+        elif rows.cluster is None:
+            assigned.append(each.name)
+    if some.cluster is not None:  # no learner can know such a level, since a fold holds all of its rows or none
+        groupings += [
+            c.name
+            for c in fitted
+            if c.style == parsing.LEVELS
+            and len(c.levels) > some.cluster.max()
+            and structure.nested(_own_level_for_blanks(c.codes(sample[c.name], c.style)), some.cluster)
+        ]
+
+    # A sample misses most small levels, so these columns are read whole.
+    names = [c.name for c in fitted if c.name in groupings + assigned + strata or len(c.levels) > ALL_INDICATORS]
+    whole = sample if len(sample) == len(rows.t) or not names else survey(source, names, []).whole.filter(included)
+    levels = {}
+    for name in names:
+        covariate = covariates[name].with_levels(whole[name], grouping=name in groupings, coded=name in strata)
+        levels[name] = _own_level_for_blanks(covariate.codes(whole[name], covariate.style))
+        if name in groupings and rows.cluster is not None and structure.nested(levels[name], rows.cluster):
+            kept = [feature for feature in covariate.features if feature.kind in ("code", "missing")]
+            covariate = replace(covariate, features=kept)
+        if name not in assigned:
+            covariates[name] = covariate
+
+    groupings = [name for name in names if name in groupings]
+    if groupings:
+        rows = replace(rows, groups=np.stack([levels[name] for name in groupings], 1))
+    if assigned:
+        rows = replace(rows, cluster=pd.factorize(levels[assigned[0]])[0])
+        warnings.append(
+            f"Rows that share a value of {assigned[0]!r} share their treatment, so they count as one cluster in the "
+            f"standard error. To make that explicit, say cluster={assigned[0]!r}."
+        )
+    elif groupings and rows.cluster is None:
+        rows = replace(rows, cluster=_units(max((levels[name] for name in groupings), key=np.max)))
+    return Encoded(Encoding(list(covariates.values())), rows, warnings)
+
+
+def _own_level_for_blanks(codes: np.ndarray) -> np.ndarray:
+    """Nothing says that rows with a blank share a level, so each gets one."""
+    blank = ~(codes >= 0)
+    return np.where(blank, np.nanmax(codes) + blank.cumsum(), codes).astype(np.int32)
+
+
+def _units(level: np.ndarray) -> np.ndarray | None:
+    """Small groups are a sample of groups, so each is one unit. The rows of a large one count singly."""
+    large = (np.bincount(level) >= COMMON * len(level))[level]
+    return None if large.all() else pd.factorize(np.where(large, -1 - np.arange(len(level)), level))[0]

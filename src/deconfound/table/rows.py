@@ -1,0 +1,29 @@
+"""The few numbers that are held for each analysed row."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+
+@dataclass(frozen=True)
+class Rows:
+    """`y` is NaN where the outcome is missing."""
+
+    t: np.ndarray
+    y: np.ndarray
+    weight: np.ndarray
+    cluster: np.ndarray | None  # the independent units, which folds keep whole
+    crossing: np.ndarray | None = None  # a second clustering, across the first
+    groups: np.ndarray | None = None  # (row, grouping): levels that each have an effect of their own
+
+    @property
+    def observed(self) -> np.ndarray:
+        return ~np.isnan(self.y)
+
+    def only(self, wanted: np.ndarray) -> "Rows":
+        cluster, crossing = (None if c is None else pd.factorize(c[wanted])[0] for c in (self.cluster, self.crossing))
+        weight, groups = self.weight[wanted], None if self.groups is None else self.groups[wanted]
+        # Rounded, so that rescaling the weights changes no digit.
+        weight = np.float32(weight / weight.mean()).astype(float)
+        return Rows(self.t[wanted], self.y[wanted], weight, cluster, crossing, groups)
