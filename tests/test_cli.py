@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -7,6 +8,8 @@ import pandas as pd
 import pytest
 
 import deconfound as dc
+from deconfound import files
+from deconfound.cli import outputs
 
 COMMAND = [sys.executable, "-m", "deconfound"]
 ROLES = ["--treatment", "t", "--outcome", "y", "--covariates", "x1, x*"]
@@ -65,16 +68,43 @@ def test_ctrl_c_stops_training_and_leaves_nothing(tmp_path):
     assert [file.name for file in tmp_path.iterdir()] == ["data.parquet"]
 
 
-def test_ctrl_c_in_a_finaliser_while_writing_stops_and_keeps_the_old_file(tmp_path):
+@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143)])
+def test_a_signal_in_a_finaliser_while_writing_stops_and_keeps_the_old_file(tmp_path, name, status):
     (tmp_path / "out.csv").write_text("old")
-    code = """
+    code = f"""
 import pathlib, signal, weakref
 from deconfound import cli, files
 signal.signal(signal.SIGINT, signal.default_int_handler)
 with cli.guarded(), files.replacing(pathlib.Path("out.csv")) as draft:
     draft.write_text("new")
-    weakref.finalize(set(), signal.raise_signal, signal.SIGINT)
+    weakref.finalize(set(), signal.raise_signal, signal.{name})
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=tmp_path)
-    assert (done.returncode, done.stderr) == (130, "Stopped.\n")
+    assert (done.returncode, done.stderr) == (status, "Stopped.\n")
     assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"out.csv": "old"}
+
+
+def test_a_second_run_into_one_folder_is_refused_before_training(small, tmp_path):
+    small.to_csv(tmp_path / "data.csv", index=False)
+    with files.claiming(tmp_path / "new" / "out"):
+        done = cli("estimate", "data.csv", *ROLES, "--out", "new/out", "--force", cwd=tmp_path)
+    assert (done.returncode, "Another run is writing" in done.stderr) == (2, True)
+    assert [file.name for file in tmp_path.iterdir()] == ["data.csv"]
+
+
+def test_data_on_another_drive_keep_their_full_path(tmp_path, monkeypatch):
+    def across_drives(*_):
+        raise ValueError("path is on mount 'D:', start on mount 'C:'")
+
+    monkeypatch.setattr(os.path, "relpath", across_drives)
+    assert outputs._place(tmp_path / "data.csv", tmp_path / "out") == (tmp_path / "data.csv").resolve().as_posix()
+
+
+def test_inspect_lists_a_doubt_that_its_flag_or_a_spec_settles(small, tmp_path):
+    small.assign(y=small["y"].mask(small.index < 9, -99)).to_csv(tmp_path / "data.csv", index=False)
+    done = cli("inspect", "data.csv", *ROLES, cwd=tmp_path)
+    assert (done.returncode, "Say --missing y=-99 if so, or --missing y= if" in done.stdout) == (0, True)
+    (tmp_path / "study.toml").write_text('data = "data.csv"\nseed = 3\n[missing]\nx1 = []')
+    done = cli("inspect", "--spec", "study.toml", *ROLES, "--missing", "y=-99,refused", "--json", cwd=tmp_path)
+    columns = {line["column"]: line for line in json.loads(done.stdout)}
+    assert (columns["y"]["role"], columns["y"]["blanks"], columns["y"]["doubt"]) == ("outcome", 9, "")

@@ -1,11 +1,17 @@
 """Files as people save them give the clean file's study, or a message that names the cause."""
 
 import gzip
+import lzma
+import os
+import uuid
+import zipfile
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pyreadstat
 import pytest
 from hypothesis import given
@@ -54,6 +60,14 @@ TEXT = {
     "day first": lambda d: d.to_csv(index=False, date_format="%d/%m/%Y").encode(),
     "month first": lambda d: d.to_csv(index=False, date_format="%m/%d/%y").encode(),
     "month names": lambda d: d.to_csv(index=False, date_format="%d %b %Y").encode(),
+    "long dates": lambda d: d.to_csv(index=False, date_format="%A, %B %d, %Y").encode(),
+    "sas dates": lambda d: d.to_csv(index=False, date_format="%d%b%Y:%H:%M:%S").encode(),
+    "zoned dates": lambda d: d.to_csv(index=False, date_format="%Y-%m-%dT%H:%M+09:00").encode(),
+    "row names": lambda d: d.to_csv(sep=" ", index_label=False, na_rep="NA").encode(),
+    "final delimiter": lambda d: d.to_csv(index=False).replace("\n", ",\n").replace(",\n", "\n", 1).encode(),
+    "notes of several lines": lambda d: (
+        d.assign(note='a\n1, 2, "e", f, g, h\n3, b, c, d, e, f').to_csv(index=False).encode()
+    ),
 }
 
 
@@ -64,7 +78,17 @@ def test_text_files(clean, tmp_path, variant):
     assert digest(path) == digest(clean)
 
 
+def zipped_on_a_mac(table, path):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("__MACOSX/._data.csv", b"\0\5")
+        archive.writestr("data.csv", table.to_csv(index=False))
+
+
 WRITERS = {
+    "data.zip": zipped_on_a_mac,
+    "data.csv.xz": lambda d, path: path.write_bytes(lzma.compress(d.to_csv(index=False).encode())),
+    "data.feather": lambda d, path: pl.from_pandas(d).write_ipc(path),
+    "views.parquet": lambda d, path: pq.write_table(pa.table(pl.from_pandas(d)), path),
     "data.csv.gz": lambda d, path: path.write_bytes(gzip.compress(d.to_csv(index=False).encode())),
     "data.parquet": lambda d, path: d.to_parquet(path),
     "data.xlsx": lambda d, path: d.to_excel(path, index=False, startrow=2),
@@ -76,6 +100,8 @@ WRITERS = {
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_other_formats(clean, tmp_path, name):
+    if name == "views.parquet":
+        pytest.importorskip("pyarrow", "21", "earlier releases cannot write views")
     WRITERS[name](clean, tmp_path / name)
     assert digest(tmp_path / name) == digest(clean)
 
@@ -86,6 +112,9 @@ def test_frames_and_parquet_folders(clean, tmp_path):
     for data in (
         pl.from_pandas(clean),
         pl.from_pandas(clean).cast({"city": pl.Categorical}),
+        pl.from_pandas(clean).lazy(),
+        clean.to_dict("list"),
+        clean.assign(day=clean["day"].dt.to_period("D")),
         pa.table(clean),
         clean.astype({"city": "category", "age": object}),
         tmp_path,
@@ -113,6 +142,10 @@ def test_the_authors_npz_layout(small, tmp_path):
     assert digest(tmp_path / "data.npz", Spec("x", "y", ("v*",))) == digest(small, Spec("t", "y", ("x*",)))
 
 
+def with_quotes(table, *rows):
+    return table.assign(note=np.where(table.index.isin(rows), "~", "ok")).to_csv(index=False).replace("~", '"')
+
+
 UNCLEAR = {
     "could be 1234 or 1.234": lambda d: d.assign(age=["1,234", "987"] * 30).to_csv(index=False),
     "2 columns are called 'age'": lambda d: pd.concat([d, d["age"]], axis=1).to_csv(index=False),
@@ -122,6 +155,14 @@ UNCLEAR = {
         age=[f"{a} {'kg' if a % 2 else 'lb'}" for a in range(60)]
     ).to_csv(index=False),
     "day or the month first": lambda d: d.assign(day=["01/02/2024", "03/04/2024"] * 30).to_csv(index=False),
+    "'1.091' could be 1091": lambda d: d.assign(age=["1.091", "475"] * 30).to_csv(index=False),
+    "'2.091' could be 2091": lambda d: d.assign(y=["2.091", "1.475"] * 30, age=range(60)).to_csv(index=False, sep=";"),
+    "holds '100/60'": lambda d: d.assign(age=[f"{100 + a}/60" for a in range(60)]).to_csv(index=False),
+    "their century": lambda d: d.assign(day=["03/29/68", "07/18/85"] * 30).to_csv(index=False),
+    "day or the year first": lambda d: d.to_csv(index=False, date_format="%y/%m/%d"),
+    "Line 12 .* quotation mark": lambda d: with_quotes(d, 10),
+    "Line 22 .* quotation mark": lambda d: with_quotes(d, 20, 40),
+    "Line 32 .* quotation mark": lambda d: with_quotes(d, 30, 31),
     "is empty": lambda d: "\n",
     "no rows": lambda d: d[:0].to_csv(index=False),
 }
@@ -139,6 +180,60 @@ def test_a_damaged_file_is_a_clear_error(tmp_path, name):
     (tmp_path / name).write_bytes(b"not what its name says")
     with pytest.raises(dc.DeconfoundError, match="Cannot read"):
         digest(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["data.csv.gz", "data.csv.xz"])
+@pytest.mark.parametrize("damage", [lambda b: b[:-40], lambda b: b[:30] + bytes(50) + b[80:]])
+def test_a_file_damaged_within_is_a_clear_error(clean, tmp_path, name, damage):
+    WRITERS[name](clean, path := tmp_path / name)
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(dc.DeconfoundError, match="Cannot read"):
+        digest(path)
+
+
+def test_a_file_without_permission_is_a_clear_error(tmp_path, monkeypatch):
+    def denied(*_, **__):
+        raise PermissionError(13, "Permission denied")
+
+    with monkeypatch.context() as patch, pytest.raises(dc.DeconfoundError, match="Permission denied"):  # noqa: PT012
+        patch.setattr(os, "stat", denied)
+        digest(tmp_path)
+
+
+def test_partitions_keep_their_codes_and_a_part_may_not_lack_a_column(clean, tmp_path):
+    data, spec = clean.assign(site=np.repeat(["01", "1"], 30)), Spec("t", "y", ("*",))
+    pl.from_pandas(data).write_parquet(tmp_path / "polars", partition_by="site")
+    data.to_parquet(tmp_path / "pandas", partition_cols="site")
+    assert digest(tmp_path / "polars", spec) == digest(tmp_path / "pandas", spec) == digest(data, spec)
+    clean.drop(columns="age").to_parquet(tmp_path / "pandas" / "site=01" / "0.parquet")
+    with pytest.raises(dc.DeconfoundError, match="lacks 'age'"):
+        digest(tmp_path / "pandas", spec)
+
+
+def test_intervals_and_uuids(clean, tmp_path):
+    data = clean.assign(city=pd.qcut(clean["age"], 3), key=[uuid.UUID(int=k) for k in range(60)])
+    outline = load_study(data, Spec("t", "y", ("city",), id="key"), 10).outline
+    assert sorted(outline.encoding.covariates[0].levels) == sorted(map(str, data["city"].cat.categories))
+    assert len(set(outline.ids)) == 60
+    data.drop(columns="key").astype({"city": "interval"}).to_parquet(tmp_path / "data.parquet")
+    assert len(load_study(tmp_path / "data.parquet", SPEC, 10).outline.encoding.covariates[1].levels) == 3
+
+
+def test_a_workbook_is_read_as_it_is_seen(clean, tmp_path):
+    data = clean.assign(city=np.repeat(["1.1", "1.10", "1.2"], 20))
+    with pd.ExcelWriter(path := tmp_path / "data.xlsx") as writer:
+        data.assign(y=0).to_excel(writer, sheet_name="old", index=False)
+        data.to_excel(writer, sheet_name="new", index=False, startrow=2, startcol=1)
+    book = openpyxl.load_workbook(path)
+    book["old"].sheet_state, book["new"]["D7"] = "hidden", "#DIV/0!"
+    for top in (4, 24, 44):
+        book["new"].merge_cells(f"E{top}:E{top + 19}")
+    book.save(path)
+    spec = Spec("t", "y", SPEC.covariates, categorical=("city",))
+    outline = load_study(path, spec, 10).outline
+    assert outline.digest == digest(data, spec)
+    assert sorted(outline.encoding.covariates[1].levels) == ["1.1", "1.10", "1.2"]
+    assert "1 cells of 'age' hold the spreadsheet errors '#DIV/0!'" in outline.warnings[0]
 
 
 @given(

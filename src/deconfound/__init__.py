@@ -8,7 +8,7 @@ from deconfound.errors import DeconfoundError
 if TYPE_CHECKING:
     from deconfound import datasets
     from deconfound.analysis.matching import Matching
-    from deconfound.api import estimate, load
+    from deconfound.api import estimate, inspect, load
     from deconfound.learners.autoencoder import Autoencoder
     from deconfound.learners.egm import CausalEGM
     from deconfound.learners.propensity_net import PropensityNet
@@ -26,6 +26,7 @@ __all__ = [
     "Stack",
     "datasets",
     "estimate",
+    "inspect",
     "load",
 ]
 
@@ -38,6 +39,7 @@ _HOMES = {
     "Result": "result",
     "Stack": "learners.stack",
     "estimate": "api",
+    "inspect": "api",
     "load": "api",
 }
 

@@ -22,8 +22,8 @@ from deconfound.inference.intervals import Estimate
 from deconfound.inference.matched import Matched
 from deconfound.report import tables, text
 from deconfound.table import parsing, roles
-from deconfound.table.design import new_rows
-from deconfound.table.source import Source
+from deconfound.table.new_rows import new_rows
+from deconfound.table.source import Source, from_pandas
 from deconfound.table.spec import Names, plain
 from deconfound.table.study import Study
 
@@ -100,26 +100,30 @@ class Result:
         return self._findings.curve(None if doses is None else _doses(doses))
 
     def individual_effects(self, data: Any = None) -> pd.DataFrame:
-        """One row for each input row, NaN where it was excluded. New rows need the covariates only."""
+        """One row for each input row, NaN where it was excluded. New rows need the covariates only.
+
+        `supported` is false for a new row with a level that training never saw, or a value far out of its range.
+        """
         found = self._findings
         if data is None:
             return tables.individual_effects(found)
-        design, source = new_rows(data, found.outline.encoding)
+        new = new_rows(data, found.outline)
+        design, source = new.design, new.source
         effects = for_all_rows("Predicting", design, found.fit.predictor.effects, len(found.contrasts), self._n_jobs)
         name = found.outline.spec.id
         has_ids = name is not None and len(effects) > 0 and plain(name) in map(plain, source.columns)
         ids = roles.read_ids(_column(source, str(name))) if has_ids else None
-        return tables.effects_table(found, effects, ids, source.index)
+        return tables.effects_table(found, effects, new.familiar, ids, source.index)
 
     def predict(self, data: Any, treatment: Any) -> np.ndarray:
         """Each row's expected outcome under one treatment value, or under one value for each row."""
-        variable = self._findings.outline.treatment
+        variable, new = self._findings.outline.treatment, new_rows(data, self._findings.outline)
+        design, treatment = new.design, _aligned(treatment, new.source.index, new.design.shape[0])
         if variable.levels:
             codes, names = pd.factorize(np.atleast_1d(np.asarray(treatment, object)).ravel(), use_na_sentinel=False)
             t = np.array([variable.number_of(name) for name in names], float)[codes]
         else:
             t = _doses(treatment)
-        design, _ = new_rows(data, self._findings.outline.encoding)
         if len(t) not in (1, design.shape[0]):
             raise DeconfoundError(f"Give one treatment value, or one for each of the {design.shape[0]:,} rows.")
         t = np.broadcast_to(t, design.shape[:1])
@@ -174,7 +178,9 @@ class Result:
             source = self._data(f"Grouping by the name {by!r}, rather than by values,").study.source
             name, column = by, _column(source, by)
         else:
-            name, column = (str(getattr(by, "name", None) or "group"), pa.array(pd.Series(by), from_pandas=True))
+            name = str(getattr(by, "name", None) or "group")
+            values = pd.Series(_aligned(by, outline.index, len(outline.included)))
+            column = from_pandas(values.to_frame(name="group")).column("group")
         if len(column) != len(outline.included):
             raise DeconfoundError(f"Give one group for each of the {len(outline.included):,} input rows.")
         column = column.filter(outline.included)
@@ -269,8 +275,19 @@ class Result:
 
 
 def _column(source: Source, name: str) -> parsing.Column:
-    found = Names(source.columns).find(name, "asked for")
-    return pa.concat_tables(source.batches([found]), promote_options="permissive").column(0)
+    return source.column(Names(source.columns).find(name, "asked for"))
+
+
+def _aligned(values: Any, index: pd.Index | None, rows: int) -> Any:
+    """A Series in the order of the table's rows, by its index. Rows of a file are numbered from 0."""
+    own = pd.RangeIndex(rows) if index is None else index
+    if not isinstance(values, pd.Series) or values.index.equals(own):
+        return values
+    if values.index.is_unique and own.isin(values.index).all():
+        return values.reindex(own)
+    if index is None or values.index.equals(pd.RangeIndex(len(values))):  # one side has no labels to go by
+        return values
+    raise DeconfoundError("The Series' index does not match the table's. To go by position, pass its to_numpy().")
 
 
 def _doses(values: Any) -> np.ndarray:

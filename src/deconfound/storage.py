@@ -35,7 +35,7 @@ from deconfound.learners import (
     stack,
 )
 from deconfound.nets.egm import Config
-from deconfound.table import encoding, roles, spec, study
+from deconfound.table import encoding, extent, recoding, roles, spec, study
 from deconfound.table.rows import Rows
 from deconfound.table.words import Vocabulary
 
@@ -44,7 +44,7 @@ CLASSES: dict[str, Any] = {
     kind.__name__: kind
     for kind in (
         *(spec.Spec, roles.Variable, Rows, study.Outline),
-        *(encoding.Feature, encoding.Covariate, encoding.Encoding),
+        *(encoding.Feature, encoding.Covariate, encoding.Encoding, extent.Extent, recoding.Recode),
         *(Config, egm_training.EGMModel, scaling.Scaler, sample.Arms, sample.Dose, features.Features, crossfit.Fitted),
         *(regressors.Linear, regressors.Splines, regressors.Trees, members.Regressions, stack.Ensemble),
         *(autoencoder.Encoder, propensity_net.Scorer, matching_space.Confounders, matching_space.Space),

@@ -1,8 +1,9 @@
-"""The four commands."""
+"""The commands."""
 
 import csv
 import json
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,6 +22,28 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON in place of the summa
 Force = Annotated[bool, Option("--force", help="Replace earlier output.")]
 Jobs = Annotated[int | None, Option(help="Tasks to run at once. Default: all cores.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run the tasks on this Dask scheduler.")]
+Treatment = Annotated[str | None, Option(help="The column with the arms or the dose.")]
+Outcome = Annotated[str | None, Option(help="A numeric or two-valued column.")]
+Covariates = Annotated[
+    list[str] | None, Option(help="Columns fixed before treatment, as in 'age,smoke*'. '*' is all others.")
+]
+Exclude = Annotated[list[str] | None, Option(help="Columns to take out of the covariates.")]
+Categorical = Annotated[list[str] | None, Option(help="Columns whose numbers are category codes.")]
+Control = Annotated[str | None, Option(help="The untreated level.")]
+Event = Annotated[str | None, Option(help="The level of a two-valued outcome that counts as 1.")]
+TreatmentType = Annotated[str | None, Option(help="discrete or continuous.")]
+Weights = Annotated[str | None, Option(help="The column of sampling weights.")]
+Cluster = Annotated[list[str] | None, Option(help="The column that groups dependent rows, or two.")]
+Id = Annotated[str | None, Option(help="The column that names rows in the output.")]
+MissingOutcome = Annotated[str | None, Option(help="correct (default) or drop.")]
+Missing = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN=CODES", help="Codes for missing, as in income=-99,refused. 'income=' says none."),
+]
+SpecFile = Annotated[Path | None, Option(help="A study.toml to run again. Other flags override it.")]
+Data = Annotated[
+    Path | None, Argument(metavar="FILE", help="CSV, TSV, Parquet, Feather, xlsx, Stata, SPSS, SAS or npz.")
+]
 
 
 def _version(asked: bool) -> None:
@@ -34,36 +57,67 @@ def _about(version: Annotated[bool, Option("--version", callback=_version, help=
     """Estimate what a treatment or a dose did to an outcome, from an observational table."""
 
 
-def _split(lists: list[str] | None) -> list[str] | None:
-    if not lists:
-        return None
+def _split(lists: list[str]) -> list[str]:
     return [name.strip() for line in csv.reader(lists, skipinitialspace=True) for name in line if name.strip()]
+
+
+def _arguments(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags that are arguments of the Python call, and not the command line's own."""
+    own = ("spec", "refute", "out", "as_json", "force", "scheduler")
+    return {name: value for name, value in flags.items() if name not in own}
+
+
+def _codes(flags: list[str]) -> dict[str, list[str]]:
+    codes: dict[str, list[str]] = {}
+    for flag in flags:
+        name, equals, values = flag.partition("=")
+        if not equals:
+            raise DeconfoundError(f"--missing takes a column and its codes, as in income=-99,refused. It is {flag!r}.")
+        codes.setdefault(name.strip(), []).extend(_split([values]))
+    return codes
+
+
+def _settings(
+    command: str, given: dict[str, Any], spec: Path | None, required: tuple[str, ...]
+) -> tuple[dict[str, Any], str | None]:
+    """A spec's settings under the flags that were given, and the hash of the data that it was written for."""
+    from deconfound.cli.outputs import read_spec
+
+    settings, digest = read_spec(spec) if spec else ({}, None)
+    for name, value in given.items():
+        if name == "missing" and value:
+            settings[name] = settings.get(name, {}) | _codes(value)
+        elif value not in (None, []):
+            settings[name] = _split(value) if isinstance(value, list) else value
+    for name in required:
+        if name not in settings:
+            raise DeconfoundError(
+                f"Missing {'FILE' if name == 'data' else '--' + name}. See: deconfound {command} --help"
+            )
+    return settings, digest
 
 
 @app.command()
 def estimate(
-    data: Annotated[
-        Path | None, Argument(metavar="FILE", help="CSV, TSV, Parquet, xlsx, Stata, SPSS, SAS or npz.")
-    ] = None,
-    treatment: Annotated[str | None, Option(help="The column with the arms or the dose.")] = None,
-    outcome: Annotated[str | None, Option(help="A numeric or two-valued column.")] = None,
-    covariates: Annotated[
-        list[str] | None, Option(help="Columns fixed before treatment, as in 'age,smoke*'. '*' is all others.")
-    ] = None,
-    exclude: Annotated[list[str] | None, Option(help="Columns to take out of the covariates.")] = None,
-    categorical: Annotated[list[str] | None, Option(help="Columns whose numbers are category codes.")] = None,
+    data: Data = None,
+    treatment: Treatment = None,
+    outcome: Outcome = None,
+    covariates: Covariates = None,
+    exclude: Exclude = None,
+    categorical: Categorical = None,
+    missing: Missing = None,
     method: Annotated[str | None, Option(help="auto (default), egm, egm-paper, autoencoder or propensity-net.")] = None,
     estimand: Annotated[str | None, Option(help="ate (default), att, atc or overlap.")] = None,
-    control: Annotated[str | None, Option(help="The untreated level.")] = None,
-    event: Annotated[str | None, Option(help="The level of a two-valued outcome that counts as 1.")] = None,
-    treatment_type: Annotated[str | None, Option(help="discrete or continuous.")] = None,
-    weights: Annotated[str | None, Option(help="The column of sampling weights.")] = None,
-    cluster: Annotated[list[str] | None, Option(help="The column that groups dependent rows, or two.")] = None,
-    id: Annotated[str | None, Option(help="The column that names rows in the output.")] = None,
-    missing_outcome: Annotated[str | None, Option(help="correct (default) or drop.")] = None,
+    control: Control = None,
+    event: Event = None,
+    treatment_type: TreatmentType = None,
+    weights: Weights = None,
+    cluster: Cluster = None,
+    id: Id = None,
+    missing_outcome: MissingOutcome = None,
     level: Annotated[float | None, Option(help="Confidence level. Default: 0.95.")] = None,
     seed: Annotated[int | None, Option(help="Fixes every random choice. Default: 0.")] = None,
-    spec: Annotated[Path | None, Option(help="A study.toml to run again. Other flags override it.")] = None,
+    spec: SpecFile = None,
     refute: Annotated[bool, Option("--refute", help="Also run the placebo and other checks: five refits.")] = False,
     out: Folder = None,
     as_json: AsJson = False,
@@ -72,23 +126,9 @@ def estimate(
     scheduler: Scheduler = None,
 ) -> None:
     """Estimate the effect of a treatment on an outcome."""
-    given = {
-        "data": data, "treatment": treatment, "outcome": outcome, "covariates": _split(covariates),
-        "exclude": _split(exclude), "categorical": _split(categorical), "method": method, "estimand": estimand,
-        "control": control, "event": event, "treatment_type": treatment_type, "weights": weights,
-        "cluster": _split(cluster),
-        "id": id, "missing_outcome": missing_outcome, "level": level, "seed": seed, "n_jobs": n_jobs,
-    }  # fmt: skip
+    given = _arguments(locals())
     with working(scheduler):
-        from deconfound.cli.outputs import read_spec
-
-        settings, digest = read_spec(spec) if spec else ({}, None)
-        settings |= {name: value for name, value in given.items() if value is not None}
-        for name in ("data", "treatment", "outcome", "covariates"):
-            if name not in settings:
-                raise DeconfoundError(
-                    f"Missing {'FILE' if name == 'data' else '--' + name}. See: deconfound estimate --help"
-                )
+        settings, digest = _settings("estimate", given, spec, ("data", "treatment", "outcome", "covariates"))
         printed = _analyse(settings, out, as_json, force, refute=refute, digest=digest)
     _show(printed, out)
 
@@ -105,16 +145,15 @@ def _analyse(
     from deconfound import api
     from deconfound.cli import outputs
 
-    if out:
-        outputs.check_folder(out, settings["data"], force=force)
-    result = api.estimate(**settings)
-    facts = result.to_dict()
-    if digest not in (None, facts["data_sha256"]):
-        print("Note: the analysed data differ from those that the spec was written for.", file=sys.stderr)
-    if refute:
-        facts["refute"] = result.refute().attrs["verdict"]
-    if out:
-        outputs.write_folder(result, out, settings["data"])
+    with outputs.claimed(out, settings["data"], force=force) if out else nullcontext():
+        result = api.estimate(**settings)
+        facts = result.to_dict()
+        if digest not in (None, facts["data_sha256"]):
+            print("Note: the analysed data differ from those that the spec was written for.", file=sys.stderr)
+        if refute:
+            facts["refute"] = result.refute().attrs["verdict"]
+        if out:
+            outputs.write_folder(result, out, settings["data"])
     return (
         json.dumps(facts, indent=2)
         if as_json
@@ -126,6 +165,37 @@ def _show(printed: str, out: Path | None) -> None:
     print(printed.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
     if out:
         print(f"\nThe report is {out / 'report.html'}", file=sys.stderr)
+
+
+@app.command()
+def inspect(
+    data: Data = None,
+    treatment: Treatment = None,
+    outcome: Outcome = None,
+    covariates: Covariates = None,
+    exclude: Exclude = None,
+    categorical: Categorical = None,
+    missing: Missing = None,
+    control: Control = None,
+    event: Event = None,
+    treatment_type: TreatmentType = None,
+    weights: Weights = None,
+    cluster: Cluster = None,
+    id: Id = None,
+    missing_outcome: MissingOutcome = None,
+    spec: SpecFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show how each column would be read, and what would stop an analysis. Trains nothing."""
+    given = _arguments(locals())
+    with working():
+        from deconfound import api
+        from deconfound.cli.outputs import inspection_text
+
+        settings = _settings("inspect", given, spec, ("data",))[0]
+        table = api.inspect(**{name: value for name, value in settings.items() if name in given})
+    table["doubt"] = table["doubt"].map(as_flags)
+    _show(table.to_json(orient="records", indent=2) if as_json else inspection_text(table), None)
 
 
 @app.command()
@@ -175,7 +245,7 @@ def predict(
 
         result = Result(storage.read(model), None, n_jobs or None)
         outcome = {} if treatment is None else {"expected_outcome": result.predict(data, treatment)}
-        _write_table(result.individual_effects(data).assign(**outcome), out)
+        _write_table(result.individual_effects(data).assign(**outcome), out, force)
 
 
 @app.command()
@@ -195,7 +265,7 @@ def simulate(
 
     check_memory(24 * (rows or 20_000) * (columns or (20 if name == "binary" else 200)), "This simulation")
     sizes = {key: value for key, value in {"rows": rows, "columns": columns}.items() if value is not None}
-    _write_table(getattr(datasets, name.replace("-", "_"))(seed=seed, **sizes).data, out)
+    _write_table(getattr(datasets, name.replace("-", "_"))(seed=seed, **sizes).data, out, force)
     print(f"Next: deconfound estimate {out} --treatment t --outcome y --covariates 'x*'", file=sys.stderr)
 
 
@@ -205,9 +275,10 @@ def _check_table(out: Path, inputs: list[Path], force: bool) -> None:
         raise DeconfoundError(f"{out} must end in .csv, .csv.gz or .parquet.")
 
 
-def _write_table(table: Any, out: Path) -> None:
+def _write_table(table: Any, out: Path, force: bool) -> None:
     with files.replacing(out) as draft:
         if out.suffix.lower() == ".parquet":
             table.to_parquet(draft, index=False, row_group_size=100_000)
         else:
             files.write_csv(table, draft)
+        files.guard(out, [], force=force)  # another run may have written it meanwhile

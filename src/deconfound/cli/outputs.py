@@ -1,4 +1,4 @@
-"""The folder that --out writes, and the spec file that reruns it."""
+"""The folder that --out writes, and the spec file that reruns it, and what `inspect` prints."""
 
 import json
 import os
@@ -10,8 +10,11 @@ from inspect import signature
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from deconfound import files
 from deconfound.api import estimate
+from deconfound.cli.terminal import as_flags
 from deconfound.errors import DeconfoundError, listing
 from deconfound.report import text
 from deconfound.result import Result
@@ -39,7 +42,7 @@ def read_spec(path: Path) -> tuple[dict[str, Any], str | None]:
     return given, digest
 
 
-def check_folder(folder: Path, data: Path | None, *, force: bool) -> None:
+def _check_folder(folder: Path, data: Path | None, *, force: bool) -> None:
     for name in NAMES:
         files.guard(folder / name, [data], force=force)
 
@@ -47,9 +50,9 @@ def check_folder(folder: Path, data: Path | None, *, force: bool) -> None:
 @contextmanager
 def claimed(folder: Path, data: Path | None, *, force: bool) -> Iterator[None]:
     """Hold the folder from before training until it is written."""
-    check_folder(folder, data, force=force)
+    _check_folder(folder, data, force=force)
     with files.claiming(folder):
-        check_folder(folder, data, force=force)  # another run may have finished in between
+        _check_folder(folder, data, force=force)  # another run may have finished in between
         yield
 
 
@@ -62,8 +65,6 @@ def _place(data: Path, folder: Path) -> str:
 
 def write_folder(result: Result, folder: Path, data: Path | None) -> None:
     """Draft every file, then move them all into place, so that a failure leaves an earlier run whole."""
-    import pandas as pd
-
     from deconfound.report.page import Page
 
     found = result._findings
@@ -100,3 +101,18 @@ def write_folder(result: Result, folder: Path, data: Path | None) -> None:
             write(stack.enter_context(files.replacing(folder / name)))
     for name in set(NAMES) - set(writers):  # an earlier run's curve must not pass for this one's
         (folder / name).unlink(missing_ok=True)
+
+
+def inspection_text(table: pd.DataFrame) -> str:
+    """The table, with its doubts below it, since they are sentences."""
+    cells = [
+        list(table.columns),
+        *table.assign(doubt=table["doubt"].map(lambda d: "see below" * bool(d))).astype(str).values,
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    if rows := table.attrs.get("rows"):
+        seen = table.attrs["rows_seen"]
+        lines += ["", f"{rows:,} rows" + f", of which {seen:,} are described" * (seen < rows) + "."]
+    lines += [f"Note: {as_flags(note)}" for note in table.attrs.get("notes", ())]
+    return "\n".join(lines + [f"Doubt: {doubt}" for doubt in table["doubt"].unique() if doubt])

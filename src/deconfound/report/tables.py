@@ -20,12 +20,14 @@ def row_labels(outline: Outline) -> np.ndarray:
     return np.flatnonzero(outline.included) if outline.ids is None else outline.ids[outline.included]
 
 
-def effects_table(found: Findings, effects: np.ndarray, ids: np.ndarray | None, index: pd.Index | None) -> pd.DataFrame:
+def effects_table(
+    found: Findings, effects: np.ndarray, supported: np.ndarray, ids: np.ndarray | None, index: pd.Index | None
+) -> pd.DataFrame:
     arms, levels = sorted(found.contrasts), found.outline.treatment.levels
     columns = {
         "estimate" if len(arms) == 1 else f"estimate_{levels[arm]}": effects[:, arms.index(arm)]
         for arm in found.contrasts
-    }
+    } | {"supported": supported}
     name = str(found.outline.spec.id)
     return pd.DataFrame(({} if ids is None else {"id" if name in columns else name: ids}) | columns, index=index)
 
@@ -34,7 +36,7 @@ def individual_effects(found: Findings) -> pd.DataFrame:
     outline = found.outline
     effects = np.full((len(outline.included), len(found.contrasts)), np.nan)
     effects[outline.included] = np.where(outline.rows.observed[:, None], found.fit.effects, np.nan)
-    return effects_table(found, effects, outline.ids, outline.index)
+    return effects_table(found, effects, ~np.isnan(effects).any(1), outline.ids, outline.index)
 
 
 def scores(found: Findings) -> pd.DataFrame:

@@ -26,7 +26,7 @@ AMOUNT = (
     rf"^(?P<sign>[-+\x{{2212}}(]?)(?P<before>{CURRENCY})?[{SPACE}]*"
     rf"(?P<number>[-+\x{{2212}}]?[.,]?\d(?:[\d.,'\x{{2019}}{SPACE}]*\d)?)[{SPACE}]*(?P<after>{UNIT})?(?P<end>\)?)$"
 )
-POINT_MONEY = "$£¥₹"  # written with decimal points wherever they are at home
+POINT_MONEY = "$£¥₹"  # written with decimal points wherever they come before the number
 
 
 def is_amount(style: str) -> bool:
@@ -43,6 +43,12 @@ def castable(text: Column) -> bool:
     return True
 
 
+def _with_points(text: Column) -> Column | None:
+    """Plain numbers with decimal commas, as Arrow can cast them. This spares most such columns the patterns."""
+    pointed = pc.replace_substring(text, ",", ".")
+    return pointed if not pc.any(pc.match_substring(text, ".")).as_py() and castable(pointed) else None
+
+
 def _ungrouped(text: Column) -> Column:
     text = pc.replace_substring(text, "\u2212", "-")
     return pc.replace_substring_regex(text, f"['\u2019{SPACE}](\\d{{3}})", r"\1")
@@ -54,7 +60,8 @@ def _apart(text: Column) -> tuple[Column, Column]:
     sign, before, number, after = (pc.struct_field(parts, name) for name in ("sign", "before", "number", "after"))
     bracketed = pc.and_(pc.equal(sign, "("), pc.equal(pc.struct_field(parts, "end"), ")"))
     number = pc.binary_join_element_wise(pc.if_else(bracketed, "-", sign), number, "")
-    return _ungrouped(number), pc.binary_join_element_wise(before, after, "")
+    unit = pc.binary_join_element_wise(before, after, "")
+    return _ungrouped(number), pc.replace_substring_regex(unit, "^(year|month|week|day|hour|minute)$", r"\1s")
 
 
 def _marks(digits: Column) -> list[str]:
@@ -68,6 +75,8 @@ def bare_styles(text: Column) -> list[str]:
         if not pc.any(pc.match_substring(text, ".")).as_py():
             return [POINT]
         return [POINT, COMMA] if COMMA in _marks(text[:100]) and COMMA in _marks(text) else [POINT]
+    if POINT not in _marks(text[:100]) and _with_points(text) is not None:
+        return [COMMA]
     return _marks(_ungrouped(text)) if _marks(_ungrouped(text[:100])) else []
 
 
@@ -80,7 +89,7 @@ def unit_styles(text: Column) -> list[str]:
     if digits.null_count or len(units) != 1:
         return []
     unit, marks = units[0].as_py(), _marks(digits)
-    if len(marks) > 1 and set(unit) & set(POINT_MONEY) and first(digits, ",") and share(text, r"\d$") == 1:
+    if len(marks) > 1 and not unit.startswith("r$") and first(text, rf"[{POINT_MONEY}].*,"):
         marks = [POINT]
     return [f"{mark} {unit}" for mark in marks]
 
@@ -106,6 +115,8 @@ def digits(name: str, text: Column, style: str) -> Column:
     mark, has_unit, unit = style.partition(" ")
     if style == POINT and castable(text):
         return text
+    if style == COMMA and (pointed := _with_points(text)) is not None:
+        return pointed
     bare = _ungrouped(text)
     if has_unit:
         number, units = _apart(text)

@@ -2,6 +2,7 @@
 
 from typing import TypeAlias
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -40,3 +41,11 @@ def share(text: Column, pattern: str) -> float:
 def first(text: Column, pattern: str, *, fitting: bool = True) -> str | None:
     place = pc.index(holds(text, pattern), fitting).as_py()
     return None if place < 0 else text[place].as_py()
+
+
+def numbered(column: Column) -> np.ndarray:
+    """A number for each distinct cell, just as it is written, with 0 for null."""
+    if pa.types.is_nested(column.type):
+        column = pa.array(map(str, column.to_pylist()), pa.string())
+    column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    return column.dictionary_encode().indices.cast(pa.int64()).fill_null(-1).to_numpy() + 1

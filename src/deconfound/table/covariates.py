@@ -9,10 +9,11 @@ from scipy.stats import rankdata
 
 from deconfound.errors import DeconfoundError, listing
 from deconfound.table import leaks, limits, parsing, structure
-from deconfound.table.design import Survey, survey
+from deconfound.table.design import survey
 from deconfound.table.encoding import ALL_INDICATORS, COMMON, Covariate, Encoding
+from deconfound.table.reading import Reading
 from deconfound.table.rows import Rows
-from deconfound.table.source import UNNAMED, Source
+from deconfound.table.source import UNNAMED
 
 
 @dataclass(frozen=True)
@@ -23,12 +24,12 @@ class Encoded:
 
 
 def fit_covariates(
-    sample: pa.Table, styles: dict[str, str], sampled_share: float, kept: list[str]
+    sample: pa.Table, styles: dict[str, str], sampled_share: float, kept: list[str], settled: set[str]
 ) -> tuple[list[Covariate], list[str]]:
     """The covariates that can be adjusted for, and what there is to say about them and the rest."""
     covariates, warnings, constant = [], [], []
     for name, column in zip(sample.column_names, sample.columns, strict=True):
-        covariate = Covariate.fit(name, column, styles[name])
+        covariate = Covariate.fit(name, column, styles[name], name in settled)
         if not covariate.features:
             constant += [] if name.startswith(UNNAMED) else [name]
         elif name in kept or not leaks.is_identifier(covariate, column, sampled_share):
@@ -46,7 +47,14 @@ def fit_covariates(
     if wild := [covariate.name for covariate in covariates if covariate.fences]:
         warnings.append(
             f"A few values of {listing(wild)} lie so far from the rest that they were drawn in, keeping their order. "
-            "If they are codes for a missing value, empty those cells."
+            "If they are codes for a missing value, name them in `missing`."
+        )
+    if coded := {c.name: ", ".join(map(parsing.spelling, c.blanks)) for c in covariates if c.blanks}:
+        some = "; ".join(f"{codes} in {name!r}" for name, codes in list(coded.items())[:6])
+        warnings.append(
+            f"Customary codes for missing were read as blanks, each with an indicator: {some}"
+            + f"; and those of {len(coded) - 6:,} more columns" * (len(coded) > 6)
+            + f". Where they are true values, say missing={ ({next(iter(coded)): []})!r}."
         )
     if constant:
         warnings.append(f"Left out as constant or empty: {listing(constant)}.")
@@ -55,8 +63,7 @@ def fit_covariates(
 
 
 def encode(
-    source: Source,
-    seen: Survey,
+    reading: Reading,
     included: np.ndarray,
     styles: dict[str, str],
     rows: Rows,
@@ -70,10 +77,11 @@ def encode(
     `strata` are the columns to match exactly, if this is for matching. The outcome then plays no part.
     """
     blind, strata = strata is not None, strata or []
+    source, seen = reading.source, reading.seen
     analysed = included[seen.sampled]
     sample = seen.sample.select(list(styles)) if analysed.all() else seen.sample.select(list(styles)).filter(analysed)
     some = rows.only(included.cumsum()[seen.sampled[analysed]] - 1)
-    fitted, warnings = fit_covariates(sample, styles, len(sample) / len(rows.t), strata)
+    fitted, warnings = fit_covariates(sample, styles, len(sample) / len(rows.t), strata, reading.settled)
     t = np.eye(arms)[some.t.astype(int), 1:] if arms else rankdata(some.t)[:, None]
     found = structure.discover(fitted, sample, t, np.full(len(t), np.nan) if blind else some.y, some.cluster)
 

@@ -20,12 +20,13 @@ import pyarrow.csv
 from charset_normalizer import from_bytes
 
 from deconfound.errors import DeconfoundError, listing
-from deconfound.table.source import HEADER_WITHIN, Source, find_header, header, reading, without_blank_rows
+from deconfound.table.parsing import is_blank
+from deconfound.table.source import HEADER_WITHIN, Source, find_header, header, reading, stamp, without_blank_rows
 
 DELIMITERS = ",;\t| "
 ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]  # the first that decodes the file is its own
 BLOCK_BYTES = 1 << 22
-NUMBER = re.compile(r'\s*"?[-+]?\d[\d.,]*"?\s*')
+NUMBER = re.compile(r'( *)"?[-+]?\d[\d.,]*"? *')
 
 
 @contextmanager
@@ -85,23 +86,16 @@ class DelimitedPiece:
                 raise
 
     def _swallows_rows(self, cells: Sequence[str]) -> bool:
-        """Whether the lines within a cell are rows of the table.
+        """Whether the lines within a cell are rows of the table, and not just prose with commas.
 
-        They are if most have the header's number of fields. With one line lost, the cell's first line ends a row
-        and its last begins one, so they have numbers where the cells after and before it do.
+        A lost row is a whole line, or else the cell's last line with the rest of its first.
         """
-
-        def alike(some: Sequence[str], others: Sequence[str]) -> bool:
-            places = [[bool(NUMBER.fullmatch(field)) for field in fields] for fields in (some, others)]
-            return places[0] == places[1] and any(places[0])
-
         for place, cell in enumerate(cells):
             head, *lines = [line.split(self.delimiter) for line in cell.splitlines() or [""]]
-            if lines and (
-                sum(len(fields) == len(self.names) for fields in lines) > max(1, len(lines) / 2)
-                or alike(head[1:], cells[place + 1 :])
-                or any(len(fields) > place and alike(fields[:place], cells[:place]) for fields in lines)
-            ):
+            rows = [[*fields[:place], *fields[place + 1 :]] for fields in lines if len(fields) == len(cells)]
+            if lines and len(lines[-1]) == place + 1 and len(head) == len(cells) - place:
+                rows.append([*lines[-1][:place], *head[1:]])
+            if any(_alike(row, [*cells[:place], *cells[place + 1 :]]) for row in rows):
                 return True
         return False
 
@@ -128,6 +122,15 @@ class DelimitedPiece:
                         f"{self.delimiter.join(cells)[:80]!r}. Mend or delete that line."
                     )
                 done = rows.line_num
+
+
+def _alike(some: Sequence[str], others: Sequence[str]) -> bool:
+    """Whether two rows have something in common: the same word, or numbers in the same places, spaced alike."""
+    pairs = [(a, b) for a, b in zip(some, others, strict=True) if not (is_blank(a.strip()) or is_blank(b.strip()))]
+    spacing = [[found[1] if (found := NUMBER.fullmatch(cell)) else None for cell in pair] for pair in pairs]
+    if any(a != b for a, b in spacing):
+        return False
+    return any(a is not None for a, _ in spacing) or any(a.strip('"') == b for a, b in pairs)
 
 
 def _with_line_breaks(batch: pa.RecordBatch) -> Iterator[Sequence[str]]:
@@ -169,7 +172,7 @@ def open_delimited(path: Path, wanted: Sequence[str]) -> Source:
         elif len({row[0] for row in rows}) == len(rows) and (delimiter != "," or lines[line].startswith('"')):
             cells = ["", *cells]  # R's row names. Between commas, a bare one could be half of a decimal number.
     piece = DelimitedPiece(path, encoding, delimiter, line, header(cells))
-    return Source(piece.names, [piece], semicolons=delimiter == ";")
+    return Source(piece.names, [piece], semicolons=delimiter == ";", stamps={path: stamp(path)})
 
 
 def _rows(lines: list[str], delimiter: str) -> tuple[list[int], list[list[str]]]:

@@ -10,12 +10,11 @@ import pyarrow as pa
 
 from deconfound import tasks
 from deconfound.errors import DeconfoundError
-from deconfound.table import parsing
 from deconfound.table.encoding import Encoding
-from deconfound.table.formats import ParquetPiece, open_source
+from deconfound.table.formats import ParquetPiece
 from deconfound.table.limits import check_rows
+from deconfound.table.recoding import RecodedPiece
 from deconfound.table.source import Piece, Source
-from deconfound.table.spec import Names
 
 HELD_CELLS = 128_000_000  # half a gigabyte
 SAMPLE_CELLS = 32_000_000  # how much of a table decides its encoding
@@ -61,7 +60,7 @@ class Part:
 
     def __getstate__(self) -> dict[str, Any]:
         """What goes to another process: where to read a Parquet part, or else the encoded rows."""
-        if isinstance(self.piece, ParquetPiece):
+        if isinstance(self.piece.piece if isinstance(self.piece, RecodedPiece) else self.piece, ParquetPiece):
             return self.__dict__ | {"held": None}
         return self.__dict__ | ({} if self.held is None else {"piece": None})
 
@@ -157,16 +156,3 @@ def design_of(
         parts.append(Part(piece, columns, styles, encoding, mask, first))
         first = parts[-1].rows.stop
     return Design(parts, encoding)
-
-
-def new_rows(data: Any, encoding: Encoding) -> tuple[Design, Source]:
-    """Other rows under a fitted encoding. Their spelling of numbers and dates may differ."""
-    source = open_source(data, [covariate.name for covariate in encoding.covariates])
-    if source.rows == 0:
-        return Design([], encoding), source
-    names = Names(source.columns)
-    known = {names.find(c.name, "a covariate of the model"): c.style for c in encoding.covariates}
-    seen = survey(source, [], list(known))
-    styles = parsing.styles_of(seen.sample, {name for name in known if known[name] == parsing.LEVELS}, known)
-    keep = np.ones(sum(seen.sizes), bool)
-    return design_of(source, seen.sizes, list(known), [styles[name] for name in known], encoding, keep), source

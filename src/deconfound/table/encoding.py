@@ -1,6 +1,7 @@
 """The fitted map from a table's covariate columns to a standardised matrix."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -10,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from deconfound.errors import DeconfoundError
-from deconfound.table import calendar, parsing
+from deconfound.table import calendar, parsing, sentinels
+from deconfound.table.extent import Extent
 from deconfound.table.spec import plain
 from deconfound.table.words import Vocabulary
 
@@ -24,7 +26,9 @@ class Feature:
     """One column of the matrix: (value - centre) / scale."""
 
     column: str
-    kind: str  # "number", "missing", "level", "calendar", "topic"; or the number of a level ("code") or a "word"
+    # "number", "missing", "blank" (one code for missing), "level", "calendar" or "topic"; or else the number of a
+    # level ("code") or of a "word".
+    kind: str
     level: str
     centre: float
     scale: float  # negative where that makes the skew positive, so that reversing a scale changes nothing
@@ -39,7 +43,7 @@ class Feature:
     def label(self) -> str:
         if self.kind == "level":
             return f"{self.column} = {self.level}"
-        detail = "missing" if self.kind == "missing" else self.level
+        detail = f"missing {self.level}".strip() if self.kind in ("missing", "blank") else self.level
         return f"{self.column} ({detail})" if detail else self.column
 
 
@@ -78,6 +82,10 @@ def _drawn_in(values: np.ndarray, fences: tuple[float, float] | None) -> np.ndar
     return inside + unit * np.arcsinh(np.arcsinh((values - inside) / unit))
 
 
+def _without(values: np.ndarray, blanks: Sequence[float]) -> np.ndarray:
+    return np.where(np.isin(values, blanks), np.nan, values) if blanks else values
+
+
 @dataclass(frozen=True)
 class Covariate:
     name: str
@@ -88,9 +96,12 @@ class Covariate:
     grouping: bool = False  # is each level given an effect of its own?
     vocabulary: Vocabulary | None = None
     width: int = 0  # of its lists, if it holds vectors
+    blanks: tuple[float, ...] = ()  # codes that stand for missing, each with an indicator
+    extent: Extent | None = None
 
     @classmethod
-    def fit(cls, name: str, column: parsing.Column, style: str) -> Self:
+    def fit(cls, name: str, column: parsing.Column, style: str, settled: bool = False) -> Self:
+        """`settled` says that the column's codes for missing were declared, so that none is looked for."""
         found = cls(name, style, [], [], None)
         if style == parsing.LEVELS:
             missing, found = parsing.levels(column)[0] < 0, found.with_levels(column)
@@ -106,10 +117,28 @@ class Covariate:
             found = replace(found, features=_block(name, "topic", topics, "topic") + slots, vocabulary=vocabulary)
         else:
             values = parsing.numbers(name, column, style)
-            missing = np.isnan(values)
-            fences = None if missing.all() else _fences(values[~missing])
-            found = replace(found, features=_feature(name, "number", _drawn_in(values, fences)), fences=fences)
+            dated = parsing.is_moment(column, style)
+            if dated and not settled and (days := sentinels.shown(values, dated=True)):
+                raise sentinels.doubt("Covariate", name, days)
+            found = found._with_numbers(values, [] if settled else sentinels.numbers(values))
+            missing = np.isnan(_without(values, found.blanks))
         return replace(found, features=found.features + _feature(name, "missing", missing.astype(float)))
+
+    def _with_numbers(self, values: np.ndarray, blanks: list[float]) -> Self:
+        # With no empty cells, the indicator of all blanks serves for the first code.
+        own = blanks if np.isnan(values).any() else blanks[1:]
+        marks = [
+            f for code in own for f in _feature(self.name, "blank", (values == code) * 1.0, parsing.spelling(code))
+        ]
+        values = _without(values, blanks)
+        present = values[~np.isnan(values)]
+        fences = _fences(present) if len(present) else None
+        features = _feature(self.name, "number", _drawn_in(values, fences))
+        extent = Extent.of(present.clip(*fences) if fences else present) if features else None
+        return replace(self, features=features + marks, fences=fences, blanks=tuple(blanks), extent=extent)
+
+    def numbers(self, column: parsing.Column, style: str) -> np.ndarray:
+        return _without(parsing.numbers(self.name, column, style), self.blanks)
 
     def with_levels(self, column: parsing.Column, *, grouping: bool = False, coded: bool = False) -> Self:
         """With an indicator for each of the column's levels, or for the common ones; and a code if it needs one."""
@@ -119,7 +148,7 @@ class Covariate:
         many = grouping or len(order) > ALL_INDICATORS
         shown = [k for k in order if counts[k] >= COMMON * len(codes)] if many else order[len(order) <= 2 :]
         shown = [] if coded and not self.levels else shown
-        features = [f for f in self.features if f.kind in ("number", "calendar")]
+        features = [f for f in self.features if f.kind in ("number", "blank", "calendar")]
         for k in shown:
             features += _feature(self.name, "level", np.where(codes < 0, np.nan, codes == k), names[k])
         features += [Feature(self.name, "code", "", 0.0, 1.0, False)] * (many or coded)
@@ -134,11 +163,22 @@ class Covariate:
     def _as_levels(self, column: parsing.Column, style: str) -> parsing.Column:
         if self.style == parsing.LEVELS:
             return column
-        return pa.array(parsing.numbers(self.name, column, style), from_pandas=True)
+        return pa.array(self.numbers(column, style), from_pandas=True)
 
     @cached_property
     def _number_of(self) -> dict[str, int]:
         return {plain(level): k for k, level in enumerate(self.levels)}
+
+    @cached_property
+    def _number_like(self) -> dict[str, int]:
+        """For a level that is spelled otherwise than in training, unless that could make it either of two."""
+        keys = list(map(parsing.likeness, self.levels))
+        uses = Counter(keys)
+        return {key: k for k, key in enumerate(keys) if uses[key] == 1}
+
+    def _place(self, level: str) -> float:
+        place = self._number_of.get(plain(level))
+        return self._number_like.get(parsing.likeness(level), np.nan) if place is None else place
 
     @cached_property
     def _spellings(self) -> pa.Array:
@@ -153,7 +193,7 @@ class Covariate:
             found = np.array(places.cast(pa.float64()).to_numpy(zero_copy_only=False))
         if (rest := np.isnan(found)).any():
             codes, names = parsing.levels(column.filter(rest))
-            found[rest] = np.array([*(self._number_of.get(plain(name), np.nan) for name in names), -1])[codes]
+            found[rest] = np.array([*map(self._place, names), -1])[codes]
         return found
 
     def values(self, column: parsing.Column, style: str) -> Iterator[np.ndarray]:
@@ -167,8 +207,8 @@ class Covariate:
             blocks["number"] = self._vectors(column)
             missing = np.isnan(blocks["number"]).all(1)
         elif self.style != parsing.LEVELS:
-            numbers = parsing.numbers(self.name, column, style)
-            missing = np.isnan(numbers)
+            written = parsing.numbers(self.name, column, style)
+            missing = np.isnan(numbers := _without(written, self.blanks))
         for feature in self.features:
             if feature.kind in blocks:
                 yield blocks[feature.kind][:, int(feature.level.split()[-1]) - 1]
@@ -181,6 +221,8 @@ class Covariate:
                 if part not in blocks:
                     blocks[part] = calendar.columns(part, numbers)
                 yield blocks[part][:, calendar.PARTS[part].index(name)]
+            elif feature.kind == "blank":
+                yield written == float(feature.level)
             else:
                 yield missing if feature.kind == "missing" else _drawn_in(numbers, self.fences)
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import time
@@ -16,11 +17,22 @@ import pyarrow.parquet as pq
 
 from deconfound.errors import DeconfoundError, listing
 from deconfound.table.delimited import open_delimited
-from deconfound.table.source import Source, batch_rows, clock_text, from_arrow, from_pandas, header, ordinary, reading
+from deconfound.table.parsing import spelling
+from deconfound.table.source import (
+    Source,
+    batch_rows,
+    clock_text,
+    from_arrow,
+    from_pandas,
+    header,
+    ordinary,
+    reading,
+    stamp,
+)
+from deconfound.table.spec import plain
 from deconfound.table.workbook import open_workbook
 
 PIECE_ROWS = 100_000
-NO_ANSWER = re.compile(r"missing|refus|n.t know|unknown|no answer|not (applic|ask|answer|stated)|^(n/?a|dk)$", re.I)
 
 
 def open_source(data: Any, wanted: Sequence[str]) -> Source:
@@ -34,7 +46,7 @@ def open_source(data: Any, wanted: Sequence[str]) -> Source:
         except (ValueError, TypeError) as error:
             raise DeconfoundError(f"A dict must hold columns of one length: {error}") from error
     if isinstance(data, pd.DataFrame):
-        return from_pandas(data, index=data.index)
+        return from_pandas(data, index=data.index, view=data.copy(deep=False))
     if hasattr(data, "collect_schema") and hasattr(data, "collect"):  # a polars LazyFrame
         data = data.collect()
     if hasattr(data, "__arrow_c_stream__"):
@@ -102,11 +114,12 @@ def _parquet(path: Path) -> Source:
         rows += metadata.num_rows
     if not pieces:
         raise DeconfoundError(f"{path} holds no Parquet rows.")
-    return Source(header(name for name in names if not name.startswith("__index_level_")), pieces, rows)
+    columns = header(name for name in names if not name.startswith("__index_level_"))
+    return Source(columns, pieces, rows, stamps={piece.path: stamp(piece.path) for piece in pieces})
 
 
 def _labelled(path: Path) -> Source:
-    """Stata, SPSS and SAS. A column whose values all have labels is read as those labels."""
+    """Stata, SPSS and SAS. Columns hold their codes; `recoding` decides where labels take their place."""
     import pyreadstat
 
     suffix = path.suffix.lower()[1:]
@@ -122,17 +135,16 @@ def _labelled(path: Path) -> Source:
         if suffix == "sas7bdat" and catalogs:
             formats = pyreadstat.read_sas7bcat(str(catalogs[0]))[1].value_labels
             labels = {name: formats[key] for name, key in details.variable_to_label.items() if key in formats}
-    codes = {}
-    for name, label_of in labels.items():
-        values = frame[name].dropna()
-        if values.isin(list(label_of)).all():
-            frame[name] = frame[name].map(label_of).astype("category")
-            codes[name] = {label: code for code, label in label_of.items() if not isinstance(code, str)}
-        else:  # such as an age of 999, labelled "refused"
-            frame[name] = frame[name].mask(
-                frame[name].isin([c for c, text in label_of.items() if NO_ANSWER.search(text)])
-            )
-    return from_pandas(frame, codes=codes)
+    return from_pandas(frame, labels={name: _distinct(label_of) for name, label_of in labels.items()})
+
+
+def _distinct(label_of: dict[Any, str]) -> dict[Any, str]:
+    """Two codes with one label stay two levels."""
+    uses = Counter(map(plain, label_of.values()))
+    return {
+        code: label if uses[plain(label)] == 1 and label.strip() else f"{label} ({spelling(code)})"
+        for code, label in label_of.items()
+    }
 
 
 def _npz(path: Path) -> Source:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 from scipy.stats import rankdata
 
-from deconfound.errors import DeconfoundError
+from deconfound.errors import DeconfoundError, listing
 from deconfound.table import parsing, words
 from deconfound.table.encoding import Covariate, Encoding
 from deconfound.table.source import UNNAMED
@@ -14,6 +14,8 @@ from deconfound.table.source import UNNAMED
 FEWEST_ROWS = 20  # below this, anything can separate anything by chance
 REFUSE = {"treatment": 1 - 1e-6, "outcome": 0.9999, "event": 0.985}
 WARN = 0.96
+TOGETHER = 4  # columns, as in a total with its parts or a change with its two ends
+NEARLY = 0.995  # a ratio or a percentage of two columns is this near to their weighted sum
 
 
 def is_identifier(covariate: Covariate, column: parsing.Column, sampled_share: float) -> bool:
@@ -59,6 +61,32 @@ def _purity(codes: np.ndarray, target: np.ndarray) -> float:
     return float(np.corrcoef(others, target[shared])[0, 1])
 
 
+def _together(encoding: Encoding, x: np.ndarray, name: str, y: np.ndarray, t: np.ndarray) -> str | None:
+    """Refuse a few covariates whose weighted sum is the outcome, and warn of a near miss."""
+    places = [j for j, feature in enumerate(encoding.features) if feature.kind == "number"]
+    rest, left, chosen = x[:, places] - x[:, places].mean(0), (y - y.mean()) / np.linalg.norm(y - y.mean()), list[str]()
+    t = t - t.mean()
+    while len(chosen) < min(TOGETHER, len(places)) and left @ left > 1 - REFUSE["outcome"]:
+        sizes = np.linalg.norm(rest, axis=0)
+        best = int(np.argmax(np.abs(left.astype(rest.dtype) @ rest) / np.where(sizes > 1e-3, sizes, np.inf)))
+        if sizes[best] <= 1e-3:
+            break
+        axis = rest[:, best] / sizes[best]
+        rest, left, t = rest - np.outer(axis, axis @ rest), left - axis * (axis @ left), t - axis * (axis @ t)
+        chosen.append(encoding.features[places[best]].column)
+    names = list(dict.fromkeys(chosen))
+    # What the treatment explains of the remainder is an effect, in a table with little noise.
+    if len(names) < 2 or left @ left > 1 - NEARLY**2 or (left @ t) ** 2 > 0.1 * (left @ left + 1e-9) * (t @ t):
+        return None
+    advice = "Leave out whichever was recorded after treatment, with `exclude`."
+    if left @ left <= 1 - REFUSE["outcome"]:
+        raise DeconfoundError(
+            f"Covariates {listing(names)} together give away the outcome {name!r}: adjusting for them would erase "
+            f"any effect. {advice}"
+        )
+    return f"Covariates {listing(names)} together almost determine the outcome {name!r}. {advice}"
+
+
 def check(
     encoding: Encoding, x: np.ndarray, level_codes: dict[str, np.ndarray], targets: list[tuple[str, str, np.ndarray]]
 ) -> list[str]:
@@ -98,4 +126,7 @@ def check(
                     f"Covariate {column!r} almost determines the {role} {name!r} (agreement {value:.3f}). "
                     f"If it was recorded after treatment, leave it out: exclude=[{column!r}]."
                 )
+        continuous = role == "outcome" and not two_valued
+        if continuous and (warning := _together(encoding, x[seen], name, target, targets[0][2][seen])):
+            warnings[name, "together"] = warning
     return list(warnings.values())[:5]

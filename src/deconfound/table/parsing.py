@@ -16,6 +16,7 @@ from deconfound.table.spec import plain
 
 # A column's style is one of these, or an amount's, or a date's.
 LEVELS, WORDS, VECTOR = "levels", "words", "vector"
+TRUTH = "truth"  # True and False where numbers are expected, or among 0 and 1
 
 FEW = 20  # so few kinds of text lose nothing as levels, and may be arms: "5 mg", "10 mg"
 MANY = 64  # beyond this, levels no longer get an indicator each
@@ -24,10 +25,12 @@ LOOK = 2000  # values that are enough to judge what most of a column is like
 PROSE = r"(\pL\S*\s.*){3}\pL|^(\S+\s+\p{Ll}+\s+\p{Ll}+|\p{Ll}+\s+\p{Ll}+\s+\S+)|[\p{Han}\p{Hiragana}\p{Thai}]{8}"
 SENTENCE = 50  # characters
 PADDED = r"^(0\d+|\d{16,})$"  # no amount begins with a zero, or has more digits than a double keeps
-# Text that leads with a number or a currency, or has a day and a year, measures something...
-MEASURE = rf"^([^\pL\d]{{0,3}}|({amounts.CURRENCY}) ?|-?\p{{Sc}}-?)\d|\b\d\d?\b.* (19|20)\d\d\b"
+# Text that leads with a number or a currency, or has a fraction or a day and a year, measures something...
+MEASURE = rf"^([^\pL\d]{{0,3}}|({amounts.CURRENCY}) ?|-?\p{{Sc}}-?)\d|^\pL+\.? -?\d+[.,]\d|\b\d\d?\b.* (19|20)\d\d\b"
 # ...unless it is a telephone number, a network or e-mail address, or a code such as 12-345 or 12b.
 CODE = r"^[+(]?\d+([-_ ()]+\d+)+[a-z]?$|^\d+[-_]?[a-z]$|^\d+(\.\d+){3}$|@|^\d+[-_][a-z]"
+# Weeks, quarters, ISO 8601 durations and dates with unusual separators look like codes, and are none.
+TIMED = r"^(19|20)\d\d[-_ ](w\d|q\d|[01]\d[-_ ][0-3]\d([-_ ]|$))|^(q\d|\d\d[_ ]\d\d)[-_ ](19|20)\d\d$|^pt?\d+[dhms]"
 WITH_UNIT = r"\p{Sc}|\d ?%|\d( [a-z/]{1,6}|kg|mg|cm|mm|ml)$"
 
 
@@ -76,6 +79,8 @@ def _text_styles(name: str, column: Column, known: str | None, measured: bool) -
         coded = not measured and styles == [POINT] and _is_padded(text)
         return [LEVELS] if coded else styles
     kinds, some = text.unique(), _some(text)
+    if share(kinds, r"^(true|false|[01](\.0)?)$") == 1 and (known or share(kinds, r"\d")):
+        return [TRUTH]
     many = measured or len(kinds) > FEW or not _repeats(text)
     if dates.looks_dated(some, months=many):
         return [dates.date_style(name, kinds, known if known and dates.is_dated(known) else None)]
@@ -86,7 +91,7 @@ def _text_styles(name: str, column: Column, known: str | None, measured: bool) -
     fit = max((cells.holds(text, pattern) for pattern in PATTERNS.values()), key=lambda fit: pc.sum(fit).as_py())
     numeric, words = text.filter(fit), text.filter(pc.invert(fit)).unique()
     mostly_numbers = 2 * len(numeric) >= len(text) or len(numeric.unique()) > max(FEW, len(words))
-    if known is not None or mostly_numbers or _measures(words, distinct=not _repeats(text)):
+    if known is not None or mostly_numbers or _measures(words, len(kinds) / len(text)):
         raise amounts.not_numbers(name, words if len(words) else kinds)
     return [WORDS if _is_prose(column, text, kinds) else LEVELS]
 
@@ -97,15 +102,19 @@ def _is_padded(text: Column) -> bool:
     return whole and share(kinds, r"^\d+$") == 1 and share(kinds, PADDED) > 0
 
 
-def _measures(kinds: Column, *, distinct: bool) -> bool:
+def _measures(kinds: Column, distinct: float) -> bool:
     """Whether unread text such as 106/64 or '3 lb 2 oz' is too many measurements, in few forms, to be labels."""
     if len(kinds) <= FEW:
         return False
     some = _some(kinds)
-    if not distinct and len(kinds) <= MANY and share(some, WITH_UNIT) <= 0.5:
+    if distinct <= 0.5 and len(kinds) <= MANY and share(some, WITH_UNIT) <= 0.5:
         return False
     forms = pc.replace_substring_regex(some, r"\d+", "0").unique()
-    return share(some, MEASURE) > 0.9 > share(some, CODE) and 4 * len(forms) <= len(some)
+    # Identifiers never repeat, and labels always do. In between, 'R 3200' is money of a kind that is not listed.
+    money = 0.5 < distinct < 0.95 and share(some, r"^\pL{1,3}\.? [1-9]\d*$") == 1
+    return (money or share(some, TIMED) == 1 or share(some, MEASURE) > 0.9 > share(some, CODE)) and 4 * len(
+        forms
+    ) <= len(some)
 
 
 def _is_prose(column: Column, text: Column, kinds: Column) -> bool:
@@ -195,6 +204,9 @@ def numbers(name: str, column: Column, style: str) -> np.ndarray:
         raise DeconfoundError(f"Column {name!r} holds {held}, so it can only be a covariate.")
     if is_text(column) and not (style == POINT and amounts.castable(column)):
         column = cells.folded(column)
+        if style == TRUTH:
+            column = pc.replace_substring(pc.replace_substring(column, "true", "1"), "false", "0")
+            return numbers(name, column, POINT)
         if not amounts.is_amount(style):
             values = dates.days(column, style)
             if np.isnan(values).sum() > column.null_count:
@@ -222,6 +234,12 @@ def spelling(value: object) -> str:
     return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", " ".join(str(value).split()))
 
 
+def likeness(level: str) -> str:
+    """What is left of a level after another program has typed it: True is 1, and so are 1.0 and 01."""
+    level = re.sub(r"^0+(?=\d+$)", "", plain(spelling(level)))
+    return {"true": "1", "yes": "1", "false": "0", "no": "0"}.get(level, level)
+
+
 def is_blank(text: str) -> bool:
     """Programs write NA or na for a missing value. Na is sodium, and Nan and Null are people."""
     return text.lower() in cells.MISSING and not (text.isalpha() and text.istitle())
@@ -238,7 +256,7 @@ def levels(column: Column) -> tuple[np.ndarray, list[str]]:
     names: list[str] = []
     lookup = []
     for value in coded.dictionary.to_pylist():
-        name = " ".join(value.split()) if isinstance(value, str) else spelling(value)
+        name = " ".join(value.rstrip("\0").split()) if isinstance(value, str) else spelling(value)
         missing = not name if declared and isinstance(value, str) else is_blank(name)
         lookup.append(-1 if missing else number_of.setdefault(plain(name), len(names)))
         if lookup[-1] == len(names):

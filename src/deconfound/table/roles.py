@@ -1,6 +1,7 @@
 """Read the treatment, outcome, weight, cluster and id columns."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -38,9 +39,14 @@ class Variable:
         return known[key]
 
 
-def _discrete(name: str, levels: list[str], codes: dict[str, float]) -> tuple[Variable, tuple[int, int] | None]:
+def _discrete(name: str, levels: list[str], labels: dict[Any, str]) -> tuple[Variable, tuple[int, int] | None]:
     """A variable with these levels, and its (off, on) pair if their names make that plain."""
-    aliases = {parsing.spelling(codes[level]): k for k, level in enumerate(levels) if level in codes}
+    aliases = {
+        plain(parsing.spelling(code)): k
+        for code, label in labels.items()
+        for k, level in enumerate(levels)
+        if level == parsing.spelling(label)
+    }
     for known in ({plain(level): k for k, level in enumerate(levels)}, aliases):
         for off, on in OFF_ON:
             if set(known) == {off, on}:
@@ -55,13 +61,10 @@ def _coded(column: parsing.Column, values: np.ndarray | None) -> tuple[np.ndarra
     return np.append(same, np.nan)[codes], list(names)
 
 
-def _values(name: str, column: parsing.Column, style: str, codes: dict[str, float]) -> np.ndarray:
-    """Numbers, also from a column of value labels."""
-    if codes:
-        numbers, labels = parsing.levels(column)
-        by_label = {parsing.spelling(label): code for label, code in codes.items()}
-        return np.array([*(by_label[label] for label in labels), np.nan])[numbers]
-    return parsing.numbers(name, column, parsing.POINT if style == parsing.LEVELS else style)
+def amounts(name: str, column: parsing.Column, style: str) -> np.ndarray:
+    """A role's numbers. Times count hours, since an effect in fractions of a day would be hard to read."""
+    values = parsing.numbers(name, column, parsing.POINT if style == parsing.LEVELS else style)
+    return 24 * values if style in (parsing.CLOCK, parsing.DURATION) else values
 
 
 def _require_variation(role: str, name: str, distinct: list) -> None:
@@ -71,11 +74,11 @@ def _require_variation(role: str, name: str, distinct: list) -> None:
 
 
 def read_treatment(
-    name: str, column: parsing.Column, style: str, codes: dict[str, float], spec: Spec
+    name: str, column: parsing.Column, style: str, labels: dict[Any, str], spec: Spec
 ) -> tuple[Variable, np.ndarray]:
     values = None
     if style != parsing.LEVELS or spec.treatment_type == "continuous":
-        values = _values(name, column, style, codes)
+        values = amounts(name, column, style)
         distinct = np.unique(values[~np.isnan(values)])
         _require_variation("treatment", name, distinct[:2].tolist())
         kind = spec.treatment_type or ("discrete" if len(distinct) == 2 or spec.control is not None else None)
@@ -102,20 +105,22 @@ def read_treatment(
             f"Treatment {name!r} has {len(levels):,} levels; the limit is {MOST_ARMS} arms. "
             "Merge some, or if it is a dose say treatment_type='continuous' and give no control."
         )
-    variable, pair = _discrete(name, levels, codes)
+    variable, pair = _discrete(name, levels, labels)
     if spec.control is None and pair is None:
         raise DeconfoundError(
             f"Treatment {name!r} has the levels {listing(sorted(levels), MOST_ARMS)}. "
             f"Say which is untreated: control={min(levels)!r}."
+            + " If its codes are amounts of a dose, say treatment_type='continuous'."
+            * (bool(labels) and len(levels) > 2)
         )
     control = pair[0] if spec.control is None and pair else variable.number_of(spec.control)
     return Variable(name, levels, control, variable.aliases), numbers
 
 
 def read_outcome(
-    name: str, column: parsing.Column, style: str, codes: dict[str, float], spec: Spec
+    name: str, column: parsing.Column, style: str, labels: dict[Any, str], spec: Spec
 ) -> tuple[Variable, np.ndarray]:
-    values = None if style == parsing.LEVELS else parsing.numbers(name, column, style)
+    values = None if style == parsing.LEVELS else amounts(name, column, style)
     if values is not None and len(np.unique(values[~np.isnan(values)])) > 2:
         if spec.event is not None:
             raise DeconfoundError(f"Outcome {name!r} has more than two values, so it takes no event.")
@@ -127,7 +132,7 @@ def read_outcome(
             f"Outcome {name!r} has the levels {listing(sorted(levels))}. An outcome must be a number or have two "
             "levels."
         )
-    variable, pair = _discrete(name, levels, codes)
+    variable, pair = _discrete(name, levels, labels)
     if spec.event is None and pair is None:
         raise DeconfoundError(
             f"Outcome {name!r} has the levels {listing(sorted(levels))}. Say which counts as the event: "
@@ -138,7 +143,7 @@ def read_outcome(
 
 
 def read_weights(name: str, column: parsing.Column, style: str) -> np.ndarray:
-    weights = _values(name, column, style, {})
+    weights = amounts(name, column, style)
     if (bad := np.flatnonzero(~(weights >= 0))).size:
         raise DeconfoundError(
             f"The weight {name!r} is negative or missing in {bad.size:,} rows, first in data row {bad[0] + 1}. "
@@ -158,6 +163,8 @@ def read_ids(column: parsing.Column) -> np.ndarray:
     """Ids as they were written: whole numbers where that loses nothing, and text otherwise."""
     if pa.types.is_integer(column.type) and not column.null_count:
         return column.to_numpy()
+    if pa.types.is_floating(column.type) and np.array_equal(values := np.asarray(column), values.round()):
+        column = pa.array([f"{value:.0f}" for value in values])  # Arrow would write 1e+12
     text = pc.utf8_trim_whitespace(column.cast(pa.string())).fill_null("")
     if pc.all(pc.match_substring_regex(text, r"^(0|-?[1-9]\d{0,17})$")).as_py():
         return text.cast(pa.int64()).to_numpy()

@@ -32,19 +32,33 @@ class Piece(Protocol):
     def batches(self, columns: list[str]) -> Iterator[pa.Table]: ...
 
 
+def stamp(path: Path) -> tuple[int, int]:
+    return (status := path.stat()).st_size, status.st_mtime_ns
+
+
 @dataclass(frozen=True)
 class Source:
     columns: list[str]
     pieces: Sequence[Piece]
     rows: int | None = None  # if known without reading
-    codes: dict[str, dict[str, float]] = field(default_factory=dict)  # the number behind each value label
+    labels: dict[str, dict[Any, str]] = field(default_factory=dict)  # each column's value labels, by code
     index: pd.Index | None = None
     notes: dict[str, str] = field(default_factory=dict)  # what to tell whoever uses a column
     semicolons: bool = False  # between fields, as where numbers have decimal commas
+    stamps: dict[Path, tuple[int, int]] = field(default_factory=dict)  # of the files that are read again on demand
+    view: pd.DataFrame | None = None  # while it lives, pandas copies the data before any change to them
 
     def batches(self, columns: list[str]) -> Iterator[pa.Table]:
         for piece in self.pieces:
             yield from piece.batches(columns)
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        for path, was in self.stamps.items():
+            with reading(path):
+                if stamp(path) != was:
+                    raise DeconfoundError(f"{path} has changed since it was analysed. Estimate again.")
+        tables = list(self.batches([name])) or [pa.table({name: pa.nulls(0)})]
+        return pa.concat_tables(tables, promote_options="permissive").column(0)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The question put to the data, and how its column names find their columns."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from numbers import Real
@@ -32,6 +32,7 @@ class Spec:
     missing_outcome: str = "correct"
     level: float = 0.95
     seed: int = 0
+    missing: dict[str, tuple[Any, ...]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         require_choice("estimand", self.estimand, ESTIMANDS)
@@ -55,6 +56,11 @@ class Spec:
         if isinstance(self.cluster, tuple):
             named["cluster"], named["second cluster"] = self.cluster
         return {role: name for role, name in named.items() if name is not None}
+
+    @property
+    def expected(self) -> list[str]:
+        """Names by which to know the table's header."""
+        return [*self.roles.values(), *(name for name in self.covariates if "*" not in name)]
 
     @property
     def clusters(self) -> list[str]:
@@ -118,7 +124,7 @@ def resolve(spec: Spec, columns: Sequence[str]) -> tuple[dict[str, str], list[st
     excluded = set(names.expand(spec.exclude, "exclude"))
     by_name = {names.find(name, "covariates") for name in spec.covariates if not names.is_pattern(name)}
     for role in ("treatment", "outcome"):
-        if roles[role] in by_name - excluded:
+        if roles.get(role) in by_name - excluded:
             raise DeconfoundError(
                 f"{roles[role]!r} is the {role}, so it cannot also be a covariate. Take it out of covariates."
             )

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,20 +11,27 @@ import pyarrow as pa
 
 from deconfound import tasks
 from deconfound.errors import DeconfoundError, listing
-from deconfound.table import leaks, limits, parsing, roles, structure
+from deconfound.table import leaks, parsing, roles, structure
+from deconfound.table.checks import check_role, check_totals, copies_among
 from deconfound.table.covariates import encode
-from deconfound.table.design import Design, Survey, design_of, survey
+from deconfound.table.design import Design, Survey, design_of
 from deconfound.table.encoding import Encoding
-from deconfound.table.formats import open_source
+from deconfound.table.reading import MEASURED, read
+from deconfound.table.recoding import Recode
 from deconfound.table.roles import Variable
 from deconfound.table.rows import Rows
 from deconfound.table.source import Source
-from deconfound.table.spec import Names, Spec, resolve
+from deconfound.table.spec import Names, Spec
 
 FEWEST_CLUSTERS = 6
 FEWEST_DOSE_ROWS = 50
 FEWEST_EVENTS = 5
 LEAK_ROWS = 5000
+COPIES = (
+    "A row and its copies count once in the standard error, and stay in one fold. If they are different units, give "
+    "each an id.",
+    "They were left out of the matching. If they are different units, give each an id.",
+)
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,7 @@ class Outline:
     index: pd.Index | None
     digest: str
     warnings: list[str]
+    recodes: dict[str, Recode] = field(default_factory=dict)  # of the covariates, for new rows
 
 
 @dataclass(frozen=True)
@@ -60,24 +68,17 @@ class Study:
 
 def load_study(data: Any, spec: Spec, fewest_in_arm: int, exact: Sequence[str] | None = None) -> Study:
     """`exact` is for matching: the columns whose values must agree, if any."""
-    source = open_source(data, [*spec.roles.values(), *(name for name in spec.covariates if "*" not in name)])
-    named, covariates, categorical, optional = resolve(spec, source.columns)
+    reading = read(data, spec)
+    source, seen, named, column = reading.source, reading.seen, reading.named, reading.column
+    covariates, optional, styles = reading.covariates, reading.optional, dict(reading.styles)
     strata = None if exact is None else Names(source.columns).expand(exact, "exact")
     if lost := [name for name in strata or () if name not in covariates]:
         raise DeconfoundError(f"Cannot match exactly on {listing(lost)}, which is excluded or has another role.")
-    limits.check_columns(len(covariates))
-    limits.check_rows(source.rows or 0)
-    limits.check_memory(100 * (source.rows or 0), "Reading this table")
-    seen = survey(source, list(dict.fromkeys(named.values())), covariates)
-    labels = {named[role] for role in ("cluster", "second cluster", "id") if role in named}
-    labels -= set(covariates) - optional
-    styles = parsing.styles_of(seen.sample, categorical | labels)
-
-    def column(role: str) -> tuple[str, parsing.Column, str]:
-        return named[role], seen.whole[named[role]], styles[named[role]]
-
-    treatment, t = roles.read_treatment(*column("treatment"), source.codes.get(named["treatment"], {}), spec)
-    outcome, y = roles.read_outcome(*column("outcome"), source.codes.get(named["outcome"], {}), spec)
+    check_totals(reading)
+    notes = [note for each in reading.notes.values() for note in each]
+    notes += [note for role in MEASURED if role in named for note in check_role(reading, role)]
+    treatment, t = roles.read_treatment(*column("treatment"), reading.labels("treatment"), spec)
+    outcome, y = roles.read_outcome(*column("outcome"), reading.labels("outcome"), spec)
     weight = roles.read_weights(*column("weights")) if "weights" in named else np.ones(len(t))
     cluster, crossing = (
         roles.read_clusters(*column(role)[:2]) if role in named else None for role in ("cluster", "second cluster")
@@ -95,32 +96,33 @@ def load_study(data: Any, spec: Spec, fewest_in_arm: int, exact: Sequence[str] |
             included &= ~lacking
     if not (included & ~np.isnan(y)).any():
         raise DeconfoundError(f"No row has both a treatment {treatment.name!r} and an outcome {outcome.name!r}.")
+    originals = copies_among(reading, included)
+    if originals is not None:
+        copy = pd.Index(originals).duplicated()
+        notes.append(f"{copy.sum():,} rows are copies of others, as after a faulty join. {COPIES[exact is not None]}")
+        if exact is not None:  # matching takes no clusters
+            exclusions["they are copies of other rows"] = int(copy.sum())
+            included[np.flatnonzero(included)[copy]], originals = False, None
     rows = Rows(t, y, weight, cluster, crossing).only(included)
+    if rows.cluster is None:  # a cluster holds its rows' copies anyway
+        rows = replace(rows, cluster=originals)
     check_sizes(rows, treatment, outcome, fewest_in_arm)
-    if (
-        ids is not None
-        and named["id"] not in (named.get("cluster"), named.get("second cluster"))
-        and (twice := pd.Index(ids[included]).duplicated()).any()
-    ):
-        raise DeconfoundError(
-            f"The id {named['id']!r} repeats, as in {listing(ids[included][twice][:1])}. "
-            f"If one unit has several rows, say cluster={named['id']!r} instead."
-        )
 
     # Clusters can be adjusted for only if they hold rows to compare.
     clusters = [
         named[role]
         for role, codes in (("cluster", rows.cluster), ("second cluster", rows.crossing))
-        if codes is not None and named[role] in covariates and structure.varies_within(codes, rows.t)
+        if codes is not None and named.get(role) in covariates and structure.varies_within(codes, rows.t)
     ]
     styles |= dict.fromkeys(clusters, parsing.LEVELS)
     styles = {name: styles[name] for name in covariates if name in clusters or name not in optional}
-    encoded = encode(source, seen, included, styles, rows, arms=len(treatment.levels), clusters=clusters, strata=strata)
+    encoded = encode(reading, included, styles, rows, arms=len(treatment.levels), clusters=clusters, strata=strata)
     encoding, rows = encoded.encoding, encoded.rows
-    warnings = encoded.warnings + _check_leaks(seen, included, encoding, treatment, t, outcome, y)
+    warnings = notes + encoded.warnings + _check_leaks(seen, included, encoding, treatment, t, outcome, y)
     names = [covariate.name for covariate in encoding.covariates]
     design = design_of(source, seen.sizes, names, [styles[name] for name in names], encoding, included)
-    seen = replace(seen, sample=seen.sample.select([]))
+    recodes = {name: reading.recodes[name] for name in names if name in reading.recodes}
+    del reading, seen, column  # the sample is as large as the design
     design = design.held()
     digest = hashlib.sha256(np.concatenate([rows.t, rows.y, rows.weight]).data)
     for block, x in design.blocks():  # this also finds any bad value that the sample missed
@@ -128,8 +130,9 @@ def load_study(data: Any, spec: Spec, fewest_in_arm: int, exact: Sequence[str] |
         digest.update(x.data)
     pa.default_memory_pool().release_unused()
     outline = Outline(
-        spec, treatment, outcome, encoding, rows, included, exclusions, ids, source.index, digest.hexdigest(), warnings
-    )
+        spec, treatment, outcome, encoding, rows, included, exclusions, ids, source.index, digest.hexdigest(), warnings,
+        recodes,
+    )  # fmt: skip
     return Study(outline, design, source)
 
 

@@ -33,7 +33,7 @@ def open_workbook(path: Path, wanted: Sequence[str]) -> Source:
                 found.append(((score, about.visible == SheetVisibleEnum.Visible), sheet, line))
         if not found:
             raise DeconfoundError(f"{path} is empty.")
-        rank, sheet, line = max(found, key=lambda each: each[0])
+        rank, sheet, line = max(found, key=lambda each: (each[0], each[1].height * each[1].width))
         if len(ties := [each[1].name for each in found if each[0] == rank]) > 1 and rank[0] == len(set(wanted)) > 0:
             raise DeconfoundError(
                 f"The sheets {listing(ties)} of {path.name} all hold these columns. Save the one to use by itself."

@@ -1,0 +1,88 @@
+"""Other rows under a fitted encoding, checked against the rows that it was fitted to."""
+
+import logging
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from deconfound.errors import listing
+from deconfound.table import parsing, recoding
+from deconfound.table.design import Design, design_of, survey
+from deconfound.table.encoding import Covariate
+from deconfound.table.formats import open_source
+from deconfound.table.recoding import Recode
+from deconfound.table.source import Source
+from deconfound.table.spec import Names, plain
+from deconfound.table.study import Outline
+
+
+@dataclass(frozen=True)
+class NewRows:
+    design: Design
+    source: Source
+    familiar: np.ndarray  # has the row only levels that training saw, and values near its range?
+
+
+def new_rows(data: Any, outline: Outline) -> NewRows:
+    """Their spelling of numbers and dates may differ from the training rows'."""
+    encoding = outline.encoding
+    source = open_source(data, [covariate.name for covariate in encoding.covariates])
+    if source.rows == 0:
+        return NewRows(Design([], encoding), source, np.ones(0, bool))
+    names = Names(source.columns)
+    covariates = {names.find(c.name, "a covariate of the model"): c for c in encoding.covariates}
+    recodes = {name: _recode(c, outline.recodes.get(c.name), source.labels.get(name)) for name, c in covariates.items()}
+    source = recoding.recoded(source, {name: recode for name, recode in recodes.items() if recode != Recode()})
+    seen = survey(source, [], list(covariates))
+    known = {name: covariate.style for name, covariate in covariates.items()}
+    categorical = {name for name in known if known[name] == parsing.LEVELS}
+    styles = parsing.styles_of(seen.sample, categorical, known, semicolons=source.semicolons)
+
+    counts, examples, familiar = Counter[str](), dict[str, str](), []
+    for batch in [seen.sample] if len(seen.sample) == sum(seen.sizes) else source.batches(list(covariates)):
+        strange = np.zeros(len(batch), bool)
+        for name, covariate in covariates.items():
+            if (marked := _strange(covariate, batch[name], styles[name])).any():
+                counts[name] += int(marked.sum())
+                examples.setdefault(name, listing(batch[name].filter(marked).unique().to_pylist(), 3))
+                strange |= marked
+        familiar.append(~strange)
+    for name, covariate in covariates.items():
+        if covariate.extent and not _is_grouped(covariate) and not parsing.is_moment(seen.sample[name], styles[name]):
+            covariate.extent.check_scale(name, covariate.numbers(seen.sample[name], styles[name]))
+    notes = [source.notes[name] for name in covariates if name in source.notes] + [
+        f"{count:,} new rows have a value of {name!r} "
+        + ("that training never saw" if _is_grouped(covariates[name]) else "far outside the training range")
+        + f" ({examples[name]}). They are scored, and `supported` is false for them."
+        for name, count in counts.items()
+    ]
+    for note in notes:
+        logging.getLogger("deconfound").warning(note)
+    everyone = np.ones(sum(seen.sizes), bool)
+    design = design_of(source, seen.sizes, list(known), [styles[name] for name in known], encoding, everyone)
+    return NewRows(design, source, np.concatenate(familiar))
+
+
+def _recode(covariate: Covariate, fitted: Recode | None, labels: dict[Any, str] | None) -> Recode:
+    """A code means what its own file says, and otherwise what it meant in training."""
+    fitted, labels = fitted or Recode(), labels or {}
+    blanks = recoding.with_labelled(fitted.blanks, labels)
+    if covariate.style != parsing.LEVELS:
+        return Recode((*blanks, *(() if fitted.literal else recoding.unanswered(labels))))
+    if not fitted.labels:  # training saw either the labels' text or the bare codes
+        levels = set(map(plain, covariate.levels))
+        labels = {code: label for code, label in labels.items() if plain(label) in levels}
+    return replace(fitted, blanks=blanks, labels=fitted.labels | labels)
+
+
+def _is_grouped(covariate: Covariate) -> bool:
+    return covariate.style == parsing.LEVELS or covariate.grouping
+
+
+def _strange(covariate: Covariate, column: pa.ChunkedArray, style: str) -> np.ndarray:
+    if _is_grouped(covariate):
+        return np.isnan(covariate.codes(column, style))
+    return covariate.extent.far(covariate.numbers(column, style)) if covariate.extent else np.zeros(len(column), bool)
