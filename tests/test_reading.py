@@ -69,7 +69,18 @@ def test_text_is_read_for_what_it_is(values, expected):
 
 @pytest.mark.parametrize(
     "form",
-    ["{0} lb {1} oz", "{0}h{1}m", "5{0}.{1},-0.{1}", "{0}. März 19{1}5", "pH {0}.{1}", "R {0}{1}0", "201{0}-W1{1}"],
+    [
+        "{0} lb {1} oz",
+        "{0}h{1}m",
+        "5{0}.{1},-0.{1}",
+        "{0}. März 19{1}5",
+        "pH {0}.{1}",
+        "R {0}{1}0",
+        "€{0}.{1}00",
+        "about {0}{1} g",
+        "0{0}-Feb-197{1} 12.00.00 AM",
+        "201{0}-W1{1}",
+    ],
 )
 def test_measurements_that_cannot_be_read_are_never_labels(form):
     with pytest.raises(dc.DeconfoundError, match="'v'"):
@@ -241,6 +252,8 @@ def test_new_rows_are_checked_against_the_training_rows(data, caplog):
     result = run(data)
     retyped = data.assign(x3=data["x3"] * 1, x4=data["x4"].astype(float), x5=(data["x5"] == 1).astype(str))
     pd.testing.assert_frame_equal(result.individual_effects(retyped), result.individual_effects(data))
+    gaps = data.assign(x4=data["x4"].mask(data.index < 9, "NA"))
+    np.testing.assert_array_equal(run(gaps).predict(gaps.astype({"x4": "category"}), 1), run(gaps).predict(gaps, 1))
     usual = data[data["x1"].abs() < 0.5][:3]
     odd = result.individual_effects(usual.assign(x4=["01", "new", "01"], x1=[0, 0, 50]))
     assert (odd["supported"].tolist(), odd["estimate"].notna().all()) == ([True, False, False], True)

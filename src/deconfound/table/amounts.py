@@ -97,11 +97,12 @@ def unit_styles(text: Column) -> list[str]:
 def settled(name: str, text: Column, options: list[str], decimal_mark: str | None) -> str:
     """Choose where every separator has exactly three digits after it. `decimal_mark` is that of the whole table.
 
-    A separator is taken as decimal only if the table agrees and no whole number stands among the others.
+    A separator is taken as decimal only if the table agrees and no whole number stands among the others. Money
+    seldom has three decimals, so there it never is.
     """
     example = first(text, r"\d[.,]\d") or ""
     mark = COMMA if re.search(r"\d,\d", example) else POINT
-    if mark != decimal_mark or first(text, r"^\D*\d{2,}\D*$"):
+    if mark != decimal_mark or first(text, r"^\D*\d{2,}\D*$") or first(pa.array(options), f" ({CURRENCY})$"):
         number = re.sub(r"^\D+|\D+$", "", example)
         raise DeconfoundError(
             f"In column {name!r}, {example!r} could be {re.sub('[.,]', '', number)} or {number.replace(',', '.')}. "

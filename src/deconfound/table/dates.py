@@ -20,12 +20,12 @@ WEEKDAY = r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +"
 ZONE = r"(\d:\d\d(?:[.,]\d+)?(?: ?[ap]m)?) ?(z|(utc|gmt|[a-z]{1,2}[sd]t|[cew]et|[-+]\d\d(:?\d\d)?| )+)$"
 TIME = r"(?P<sign>-?)(?P<h>\d+):(?P<m>[0-5]\d)(?::(?P<s>[0-5]\d(?:\.\d+)?))? ?(?P<half>[ap]\.?m\.?)?"
 DAY_AND_TIME = r"^(?P<day>.*?\d\d)(?:(?:,? +|[t:]| at )(?P<time>\d{1,2}:\d\d.*))?$"
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(r?uary|ch|il|e|y|ust|t|t?ember|ober)?\.?"
 LIKE_DATE = (
     rf"^(\d{{1,4}}[-/.]\d{{1,2}}[-/.]\d{{2,4}}|\d{{4}}[-/.]\d\d?[-/.]\d|\d\d?\.?[- /]?\pL{{3,9}}\.?[- /]?\d{{2,4}}"
-    rf"|{_MONTH}[- ]\d\d?[- ]\d{{2,4}}|\d{{4}}[- ]{_MONTH}[- ]\d\d?)([ t:].*\d:\d.*)?$"
+    rf"|{MONTH}[- ]\d\d?[- ]\d{{2,4}}|\d{{4}}[- ]{MONTH}[- ]\d\d?)([ t:].*\d:\d.*)?$"
 )
-LIKE_MONTH = rf"^((19|20)\d\d[-/](0[1-9]|1[0-2])|(\d\d?[-/]|{_MONTH}[- ]?)(19|20)\d\d)$"
+LIKE_MONTH = rf"^((19|20)\d\d[-/](0[1-9]|1[0-2])|(\d\d?[-/]|{MONTH}[- ]?)(19|20)\d\d)$"
 DAYS = [
     *(f"%Y{s}{m}{s}%d" for s in "-/. " for m in ("%m", "%b")), "%d.%m.%Y", "%d.%m.%y",
     *(f"{a}{s}{b}{s}{y}" for a, b in (("%d", "%m"), ("%m", "%d")) for s in "/-" for y in ("%Y", "%y")),

@@ -177,8 +177,10 @@ class Covariate:
         return {key: k for k, key in enumerate(keys) if uses[key] == 1}
 
     def _place(self, level: str) -> float:
-        place = self._number_of.get(plain(level))
-        return self._number_like.get(parsing.likeness(level), np.nan) if place is None else place
+        if plain(level) in self._number_of:
+            return self._number_of[plain(level)]
+        # A category NA that training never saw as a level was a blank there.
+        return -1 if parsing.is_blank(level.lower()) else self._number_like.get(parsing.likeness(level), np.nan)
 
     @cached_property
     def _spellings(self) -> pa.Array:

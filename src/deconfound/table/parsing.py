@@ -25,12 +25,18 @@ LOOK = 2000  # values that are enough to judge what most of a column is like
 PROSE = r"(\pL\S*\s.*){3}\pL|^(\S+\s+\p{Ll}+\s+\p{Ll}+|\p{Ll}+\s+\p{Ll}+\s+\S+)|[\p{Han}\p{Hiragana}\p{Thai}]{8}"
 SENTENCE = 50  # characters
 PADDED = r"^(0\d+|\d{16,})$"  # no amount begins with a zero, or has more digits than a double keeps
-# Text that leads with a number or a currency, or has a fraction or a day and a year, measures something...
-MEASURE = rf"^([^\pL\d]{{0,3}}|({amounts.CURRENCY}) ?|-?\p{{Sc}}-?)\d|^\pL+\.? -?\d+[.,]\d|\b\d\d?\b.* (19|20)\d\d\b"
+# Text that leads with a number or a currency, or has a fraction, a unit, or a day and a year, measures something...
+MEASURE = (
+    rf"^([^\pL\d]{{0,3}}|({amounts.CURRENCY}) ?|-?\p{{Sc}}-?)\p{{Nd}}"
+    r"|^\pL+\.? -?\d+[.,]\d|\d( \pL{2,6}| [gml]| ?%)$|\b\d\d?\b.* (19|20)\d\d\b"
+)
 # ...unless it is a telephone number, a network or e-mail address, or a code such as 12-345 or 12b.
 CODE = r"^[+(]?\d+([-_ ()]+\d+)+[a-z]?$|^\d+[-_]?[a-z]$|^\d+(\.\d+){3}$|@|^\d+[-_][a-z]"
 # Weeks, quarters, ISO 8601 durations and dates with unusual separators look like codes, and are none.
-TIMED = r"^(19|20)\d\d[-_ ](w\d|q\d|[01]\d[-_ ][0-3]\d([-_ ]|$))|^(q\d|\d\d[_ ]\d\d)[-_ ](19|20)\d\d$|^pt?\d+[dhms]"
+TIMED = (
+    r"^(19|20)\d\d[-_ ](w\d|q\d|[01]\d[-_ ][0-3]\d([-_ ]|$))|^(q\d|\d\d[_ ]\d\d)[-_ ](19|20)\d\d$|^pt?\d+[dhms]"
+    rf"|\b{dates.MONTH}\W+\d"
+)
 WITH_UNIT = r"\p{Sc}|\d ?%|\d( [a-z/]{1,6}|kg|mg|cm|mm|ml)$"
 
 
@@ -109,10 +115,10 @@ def _measures(kinds: Column, distinct: float) -> bool:
     some = _some(kinds)
     if distinct <= 0.5 and len(kinds) <= MANY and share(some, WITH_UNIT) <= 0.5:
         return False
-    forms = pc.replace_substring_regex(some, r"\d+", "0").unique()
+    forms = pc.replace_substring_regex(some, r"\p{Nd}+", "0").unique()
     # Identifiers never repeat, and labels always do. In between, 'R 3200' is money of a kind that is not listed.
     money = 0.5 < distinct < 0.95 and share(some, r"^\pL{1,3}\.? [1-9]\d*$") == 1
-    return (money or share(some, TIMED) == 1 or share(some, MEASURE) > 0.9 > share(some, CODE)) and 4 * len(
+    return (money or share(some, TIMED) > 0.9 or share(some, MEASURE) > 0.9 > share(some, CODE)) and 4 * len(
         forms
     ) <= len(some)
 
