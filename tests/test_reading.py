@@ -190,6 +190,12 @@ def test_value_labels_mean_the_same_at_prediction(data, tmp_path):
         np.testing.assert_allclose(result.predict(same, 0), expected)
 
 
+def test_remarks_on_a_few_rows_are_left_out(data):
+    found = outline(data.assign(x3=[f"remark {k}" if k < 10 else None for k in range(ROWS)]))
+    assert found.digest == outline(data).digest
+    assert found.warnings == ["Covariate 'x3' is a row identifier, so it was left out."]
+
+
 def in_blocks(data):
     return pd.concat(
         pd.concat([part, part.sum().to_frame().T.assign(t=1)]) for _, part in data.groupby(data.index // 20)

@@ -12,6 +12,7 @@ from deconfound.table.encoding import Covariate, Encoding
 from deconfound.table.source import UNNAMED
 
 FEWEST_ROWS = 20  # below this, anything can separate anything by chance
+FEWEST_FILLED = 5  # cells, all different, that mark a mostly blank column as remarks on single rows
 REFUSE = {"treatment": 1 - 1e-6, "outcome": 0.9999, "event": 0.985}
 WARN = 0.96
 TOGETHER = 4  # columns, as in a total with its parts or a change with its two ends
@@ -24,7 +25,7 @@ def is_identifier(covariate: Covariate, column: parsing.Column, sampled_share: f
     if covariate.style == parsing.LEVELS:
         filled = int(np.sum(covariate.codes(column, covariate.style) >= 0))
         # A sample shows a repeat only if it holds both rows.
-        return filled >= FEWEST_ROWS and filled - len(covariate.levels) < 0.05 * sampled_share * filled
+        return filled >= FEWEST_FILLED and filled - len(covariate.levels) < 0.05 * sampled_share * filled
     if covariate.style not in parsing.PATTERNS or parsing.is_date(column):
         return False
     values = parsing.numbers(covariate.name, column, covariate.style)
