@@ -4,6 +4,7 @@ The correction is written as an instrumental-variable regression of the held-out
 weights as instruments. Alone, that is AIPW. Groups enter it as fixed effects, and blank confounders as further terms.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -248,11 +249,25 @@ class ArmScores:
         if self.rivals is None or self.rival_weights is None:
             return self
         gaps = np.array([self.values(self.outcomes + rival) for rival in self.rivals]) - self.values()
+        gaps = np.vstack([gaps * np.sqrt(self.rival_weights)[:, None], *self._trends()])
         lacking = short_of_peers(self.rows, self.propensity, self.estimand, self.control).sum(0)
         outcomes = self.corrected.outcomes
         total, others = outcomes.sum(1), outcomes.shape[1] - 1
         spread = [np.cov(own - (total - own) / others, aweights=self.rows.weight, ddof=0) for own in outcomes.T]
-        return replace(self, extra=gaps.T * self.rival_weights @ gaps + np.diag((DRIFT * lacking) ** 2 * spread))
+        return replace(self, extra=gaps.T @ gaps + np.diag((DRIFT * lacking) ** 2 * spread))
+
+    def _trends(self) -> Iterator[np.ndarray]:
+        """How far each mean would move if the effect's trend with a group's treated share went on into the groups
+        that lack an arm."""
+        if not (fixed := self._fixed):
+            return
+        for arm, lever in zip(self.treated, self._regression.instruments.T, strict=False):
+            own = (self.arm == arm).astype(float)
+            shares = fixed.fitted(own)
+            shares -= lever @ (own * shares) / (lever @ own + 1e-300)
+            moment = lever * shares
+            if (spread := moment @ fixed.within(own * shares)) > 1e-6:
+                yield np.eye(len(self.floor))[arm] * (moment @ self.residual) / spread * (self._share @ shares)
 
     def bounded(self) -> np.ndarray:
         """Whose weight was cut down to its bound."""

@@ -293,10 +293,14 @@ class DoseScores:
         level, scale = share * (baseline - share @ baseline), np.full(len(share), np.sqrt(self.inflation))
         if self._fixed:
             scale /= np.sqrt(self._fixed.freedom(cluster).clip(0.1))
+        first = len(fit) - len(self._prior_precision) - self._modifiers.shape[1]
+        steeper = share * (self._modifiers @ fit[first : first + self._modifiers.shape[1]])
         for rows, design in self._blocks():
             lever = design @ operator * self._weight[rows, None]
             left_out = (residual[rows] - design @ fit) / np.maximum(1 - (lever * design).sum(1), 0.3)
             influence = lever[:, :size] * (left_out * scale[rows])[:, None] + level[rows, None] * self._constant
+            if self._modifiers.size:
+                influence += np.outer(steeper[rows], self.score_curve)
             some = slice(*self.traced.searchsorted([rows.start, rows.stop]))
             influence[self.traced[some] - rows.start] += traced_share[some, None] * (self.shape[some] - mean_shape)
             yield rows, influence

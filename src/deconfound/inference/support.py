@@ -42,6 +42,14 @@ class Support:
                 comparable[k] = (population.searchsorted(ends[1], "right") - population.searchsorted(ends[0])) / len(
                     score
                 )
+        # Support is not regained further out: there it would hang on the one or two odd rows that a window takes in.
+        ordinary = np.flatnonzero((nearby > 0) & (doses != atom))
+        peak = (comparable * (nearby >= FEWEST_NEARBY))[ordinary].argmax()
+        for side in (ordinary[peak:], ordinary[peak::-1]):
+            thin = nearby[side] < FEWEST_NEARBY
+            comparable[side[~thin]] = np.minimum.accumulate(comparable[side[~thin]])
+            tail = (doses[side] < lower) | (doses[side] > upper)
+            nearby[side] = np.minimum(nearby[side], np.minimum.accumulate(np.where(thin & tail, nearby[side], np.inf)))
         return cls(doses, nearby, comparable, atom)
 
     def __call__(self, doses: np.ndarray) -> np.ndarray:

@@ -19,8 +19,8 @@ from deconfound.table.encoding import Covariate, Encoding
 MANY_LEVELS = 20  # up to here the learners estimate every level's effect well enough from its indicator
 # False alarms cost precision only. Whole numbers are far more often quantities than codes, and are asked for more.
 CHANCE = {"cycle": 0.005, "levels": 0.01, "numbers": 1e-4}
-LEAST_GAIN = 0.01  # in held-out loss, for numbers to count as codes; steps in a quantity give less
-MOST_KNOTS, PILOT_COLUMNS, PILOT_CELLS = 15, 50, 8_000_000
+LEAST_GAIN = 0.01  # in held-out loss, for numbers to count as codes
+MOST_KNOTS, MOST_STEPS, PILOT_COLUMNS, PILOT_CELLS = 15, 4, 50, 8_000_000
 
 
 @dataclass(frozen=True)
@@ -73,10 +73,23 @@ def _trial(candidate: Candidate, residual: np.ndarray) -> tuple[float, np.ndarra
     if df < 1 or rows - spent < 10:
         return 0.0, residual
     ratio = (total - within) / df / (within / (rows - spent) + 1e-12)
-    if candidate.kind == "numbers":
-        gain = _held_out_gain(before[:, ratio.argmax()], codes, df / rows * (ratio.max() - 1))
+    if candidate.kind == "numbers" and fdtrc(df, rows - spent, ratio.max()) < CHANCE["numbers"]:
+        best = before[:, ratio.argmax()]
+        gain = _jagged(best, codes) * _held_out_gain(best, codes, df / rows * (ratio.max() - 1))
     passed = fdtrc(df, rows - spent, ratio.max()) < CHANCE[candidate.kind] and gain > LEAST_GAIN
     return passed * (ratio.max() - 1) * np.sqrt(df / 2), left[:, : arms + 1]
+
+
+def _jagged(residual: np.ndarray, codes: np.ndarray) -> bool:
+    """Do neighbouring numbers differ by more than noise, even without the few steps that a quantity may have?"""
+    counts = np.bincount(codes)
+    means = np.bincount(codes, residual) / counts
+    squares = np.bincount(codes, (residual - means[codes]) ** 2)
+    noise = np.maximum(squares / (counts + 2), squares.sum() / (len(codes) - len(counts)) + 1e-9) / counts
+    jumps = np.sort(np.diff(means) ** 2 / (noise[1:] + noise[:-1]))
+    jumps = jumps[: len(jumps) - min(MOST_STEPS, len(jumps) // 6)]
+    # Under the null each is a chi-square on one degree, and neighbours correlate at a quarter.
+    return bool(jumps.mean() > 1 + 2 * np.sqrt(3 / len(jumps)))
 
 
 def _held_out_gain(residual: np.ndarray, codes: np.ndarray, between: float) -> float:
