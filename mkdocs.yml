@@ -7,4 +7,5 @@ nav:
   - index.md
   - Tutorials: [tutorial.md, dose.md]
   - Guide: [choosing.md, data.md, diagnostics.md, scale.md, troubleshooting.md, from-causalegm.md]
-  - Reference: [api.md, cli.md, saving.md, methods.md, benchmarks.md, architecture.md]
+  - Reference: [api.md, cli.md, saving.md, methods.md
+  - causalegm.md, benchmarks.md, architecture.md]

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from benchmarks import runner
-from deconfound.nets import layers, loop
+from deconfound.learners.nets import layers, loop
 
 
 def _reconstruction_error(nets, v, fixed):

@@ -10,8 +10,8 @@ import pytest
 from scipy.special import expit
 
 import deconfound as dc
-from deconfound.analysis import methods
-from deconfound.inference import arms
+from deconfound.estimators import methods
+from deconfound.estimators.aipw import correction as arms
 from deconfound.table import limits
 from tests.conftest import run, within
 
@@ -26,28 +26,6 @@ def test_the_default_finds_the_effect_that_the_crude_contrast_misses(auto, simul
     assert effects.mean() == pytest.approx(auto.estimate)
     assert all(name in auto.summary() for name in ("egm", "splines", "trees", "linear"))
     json.dumps(auto.to_dict(), allow_nan=False)
-
-
-def test_causalegm_alone_keeps_many_weak_confounders():
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=(1500, 150))
-    t = rng.binomial(1, expit(0.07 * x.sum(1)))
-    data = pd.DataFrame(x).add_prefix("x").assign(t=t, y=rng.normal(t + 0.07 * x.sum(1)))
-    stacked, sparse = (run(data, method=method) for method in ("egm", dc.CausalEGM(sparsity=6.0)))
-    assert within(stacked.estimate, 1, stacked.std_error)
-    assert not within(sparse.estimate, 1, sparse.std_error)
-    assert {row["learner"]: row["outcome_weight"] for row in stacked.to_dict()["learners"]}["egm-dense"] > 0.5
-
-
-def test_causalegm_alone_finds_a_wiggly_confounder_that_one_network_misses():
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=(1500, 10))
-    wiggle = np.sin(2 * x[:, 0])
-    t = rng.normal(0.4 * wiggle + 0.5 * x[:, 1])
-    data = pd.DataFrame(x).add_prefix("x").assign(t=t, y=rng.normal(0.5 * t + wiggle + x[:, 1]))
-    stacked, single = (run(data, method=method) for method in ("egm", dc.CausalEGM(sparsity=3.0)))
-    assert within(stacked.estimate, 0.5, stacked.std_error)
-    assert not within(single.estimate, 0.5, single.std_error)
 
 
 def test_new_rows_need_only_their_covariates_in_any_order(auto, simulation):

@@ -7,7 +7,8 @@ import deconfound
 
 ROOT = Path(deconfound.__file__).parent
 ORDER = (
-    "errors tasks files datasets table nets learners inference diagnostics analysis storage report result api dowhy cli"
+    "errors records tasks files datasets table inference learners nuisance estimators diagnostics analysis storage "
+    "report result api dowhy cli"
 )
 LAYERS = ORDER.split()
 BARRED = {

@@ -12,8 +12,8 @@ from joblib import parallel_config
 
 import deconfound as dc
 from deconfound import tasks
-from deconfound.analysis import dose
-from deconfound.learners import crossfit
+from deconfound.estimators.dose import estimator as dose
+from deconfound.nuisance import crossfit
 from deconfound.table import design
 from deconfound.table.spec import Spec
 from deconfound.table.study import load_study

@@ -7,12 +7,12 @@ from deconfound.errors import DeconfoundError
 
 if TYPE_CHECKING:
     from deconfound import datasets
-    from deconfound.analysis.matching import Matching
     from deconfound.api import estimate, inspect, load
+    from deconfound.estimators.matching.estimator import Matching
     from deconfound.learners.autoencoder import Autoencoder
-    from deconfound.learners.egm import CausalEGM
+    from deconfound.learners.egm.estimator import CausalEGM
     from deconfound.learners.propensity_net import PropensityNet
-    from deconfound.learners.stack import Stack
+    from deconfound.nuisance.stack import Stack
     from deconfound.result import Result
 
 __version__ = "0.2.0.dev0"
@@ -33,11 +33,11 @@ __all__ = [
 # Imported on first use, so that `deconfound --help` loads neither JAX nor pandas.
 _HOMES = {
     "Autoencoder": "learners.autoencoder",
-    "CausalEGM": "learners.egm",
-    "Matching": "analysis.matching",
+    "CausalEGM": "learners.egm.estimator",
+    "Matching": "estimators.matching.estimator",
     "PropensityNet": "learners.propensity_net",
     "Result": "result",
-    "Stack": "learners.stack",
+    "Stack": "nuisance.stack",
     "estimate": "api",
     "inspect": "api",
     "load": "api",

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from deconfound import storage
-from deconfound.analysis import methods
-from deconfound.analysis.findings import Findings
+from deconfound.analysis import Findings
 from deconfound.errors import DeconfoundError
+from deconfound.estimators import methods
 from deconfound.result import Origin, Result
 from deconfound.table import inspection
 from deconfound.table.spec import Spec

@@ -13,13 +13,14 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from deconfound import files, storage
-from deconfound.analysis import methods, refits
-from deconfound.analysis.findings import Findings
-from deconfound.analysis.fit import for_all_rows
+from deconfound.analysis import Findings
+from deconfound.diagnostics import refits
 from deconfound.diagnostics.subgroups import grouping, subgroups
 from deconfound.errors import DeconfoundError
+from deconfound.estimators import methods
+from deconfound.estimators.fit import for_all_rows
+from deconfound.estimators.matching.matched import Matched
 from deconfound.inference.intervals import Estimate
-from deconfound.inference.matched import Matched
 from deconfound.report import tables, text
 from deconfound.table import parsing, roles
 from deconfound.table.new_rows import new_rows

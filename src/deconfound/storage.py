@@ -15,26 +15,24 @@ import pandas as pd
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
-from deconfound.analysis import arms, dose, findings, fit, grouped, matching, matching_space, methods, preparation
+from deconfound import analysis as findings
 from deconfound.diagnostics.latent import Latent
 from deconfound.errors import DeconfoundError
-from deconfound.inference import dose_basis, effects, intervals, matched, neighbours, support
-from deconfound.inference.arms import ArmScores
-from deconfound.inference.blanks import Blanks, Hidden
-from deconfound.inference.dose import Curve, DoseScores, Rivals
-from deconfound.learners import (
-    autoencoder,
-    crossfit,
-    egm_training,
-    features,
-    members,
-    propensity_net,
-    regressors,
-    sample,
-    scaling,
-    stack,
-)
-from deconfound.nets.egm import Config
+from deconfound.estimators import fit, grouped, methods
+from deconfound.estimators.aipw import estimator as arms
+from deconfound.estimators.aipw.correction import ArmScores
+from deconfound.estimators.blanks import Blanks, Hidden
+from deconfound.estimators.dose import estimator as dose
+from deconfound.estimators.dose.correction import Curve, DoseScores, Rivals
+from deconfound.estimators.matching import estimator as matching
+from deconfound.estimators.matching import matched, neighbours
+from deconfound.estimators.matching import space as matching_space
+from deconfound.inference import dose_basis, effects, intervals, support
+from deconfound.learners import features, linear, sample, scaling, splines, trees
+from deconfound.learners import learner as members
+from deconfound.learners.egm.model import Config, EGMModel
+from deconfound.learners.nets import fitted
+from deconfound.nuisance import crossfit, preparation, stack
 from deconfound.table import encoding, extent, recoding, roles, spec, study
 from deconfound.table.rows import Rows
 from deconfound.table.words import Vocabulary
@@ -45,9 +43,9 @@ CLASSES: dict[str, Any] = {
     for kind in (
         *(spec.Spec, roles.Variable, Rows, study.Outline),
         *(encoding.Feature, encoding.Covariate, encoding.Encoding, extent.Extent, recoding.Recode),
-        *(Config, egm_training.EGMModel, scaling.Scaler, sample.Arms, sample.Dose, features.Features, crossfit.Fitted),
-        *(regressors.Linear, regressors.Splines, regressors.Trees, members.Regressions, stack.Ensemble),
-        *(autoencoder.Encoder, propensity_net.Scorer, matching_space.Confounders, matching_space.Space),
+        *(Config, EGMModel, scaling.Scaler, sample.Arms, sample.Dose, features.Features, crossfit.Fitted),
+        *(linear.Linear, splines.Splines, trees.Trees, members.Regressions, stack.Ensemble),
+        *(fitted.Encoder, fitted.Scorer, matching_space.Confounders, matching_space.Space),
         *(intervals.Estimate, effects.ArmMeans, ArmScores, DoseScores, Curve, dose_basis.DoseBasis, support.Support),
         *(neighbours.Links, matched.Sites, matched.Pairing, matched.Matched, matching.MatchPredictor),
         *(

@@ -7,11 +7,11 @@ import pandas as pd
 
 from deconfound.diagnostics.verdict import with_verdict
 from deconfound.errors import listing
-from deconfound.inference.arms import ArmScores
-from deconfound.inference.dose import DoseScores
+from deconfound.estimators.aipw.correction import ArmScores
+from deconfound.estimators.dose.correction import DoseScores
+from deconfound.estimators.matching.matched import Matched
 from deconfound.inference.intervals import effective_size
-from deconfound.inference.matched import Matched
-from deconfound.learners.crossfit import over_rows
+from deconfound.nuisance.crossfit import over_rows
 from deconfound.table.encoding import Feature
 from deconfound.table.study import Study
 

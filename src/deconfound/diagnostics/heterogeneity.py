@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from deconfound.diagnostics.verdict import with_verdict
-from deconfound.inference.arms import ArmScores
-from deconfound.inference.dose import DoseScores
+from deconfound.estimators.aipw.correction import ArmScores
+from deconfound.estimators.dose.correction import DoseScores
 from deconfound.inference.effects import effect_row
 from deconfound.inference.intervals import Estimate, clustered, summarise
 from deconfound.table.rows import Rows

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from deconfound.diagnostics.verdict import with_verdict
-from deconfound.learners.crossfit import Fitted
-from deconfound.learners.egm_training import EGMModel
-from deconfound.nets import layers
+from deconfound.learners.egm.model import EGMModel
+from deconfound.learners.nets import layers
+from deconfound.nuisance.crossfit import Fitted
 from deconfound.table.study import Study
 
 BLOCKS = ("z0", "z1", "z2", "z3")

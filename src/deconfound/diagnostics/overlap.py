@@ -5,10 +5,10 @@ import pandas as pd
 
 from deconfound.diagnostics.verdict import with_verdict
 from deconfound.errors import DeconfoundError
-from deconfound.inference.arms import ArmScores
-from deconfound.inference.dose import DoseScores
+from deconfound.estimators.aipw.correction import ArmScores
+from deconfound.estimators.dose.correction import DoseScores
+from deconfound.estimators.matching.matched import Matched
 from deconfound.inference.intervals import effective_size
-from deconfound.inference.matched import Matched
 from deconfound.inference.peers import short_of_peers
 from deconfound.inference.support import Support
 from deconfound.table.structure import mixed_levels

@@ -6,11 +6,11 @@ from scipy.special import fdtrc
 
 from deconfound.diagnostics.verdict import with_verdict
 from deconfound.errors import DeconfoundError
-from deconfound.inference.arms import ArmScores
-from deconfound.inference.dose import DoseScores
+from deconfound.estimators.aipw.correction import ArmScores
+from deconfound.estimators.dose.correction import DoseScores
+from deconfound.estimators.matching.matched import Matched
 from deconfound.inference.effects import effect_row
 from deconfound.inference.intervals import Estimate, by_unit, clusterings
-from deconfound.inference.matched import Matched
 from deconfound.table import parsing
 from deconfound.table.rows import Rows
 

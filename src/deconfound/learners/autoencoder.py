@@ -1,7 +1,7 @@
 """An autoencoder whose code is fit to match in."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -11,26 +11,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from deconfound import tasks
 from deconfound.errors import require_choice, require_count
+from deconfound.learners.nets import layers, loop, plain
+from deconfound.learners.nets.fitted import Encoder
 from deconfound.learners.recipes import RECIPES, TwoRecipes
-from deconfound.learners.scaling import Scaler, row_blocks
-from deconfound.nets import layers, loop, plain
+from deconfound.learners.scaling import Scaler
 
 CHUNK, BATCH, LARGEST_CODE, UNSTRUCTURED_CODE = 100, 128, 12, 32
 Nets = dict[str, layers.Net]
-
-
-@dataclass(frozen=True)
-class Encoder:
-    scaler: Scaler
-    net: layers.Net
-    activation: str
-    metric: np.ndarray  # stretches the code so that its distances mean what the covariates' do
-
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        blocks = (self.scaler(x[block]).astype(float) for block in row_blocks(x, 500_000))
-        return (
-            np.concatenate([layers.forward_with_shortcut(self.net, b, self.activation) for b in blocks]) @ self.metric
-        )
 
 
 class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TwoRecipes):

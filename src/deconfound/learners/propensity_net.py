@@ -1,7 +1,6 @@
 """PropensityNet: a small network for the chance of treatment."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -14,32 +13,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from deconfound import tasks
 from deconfound.errors import DeconfoundError, require_choice
 from deconfound.learners import blend
+from deconfound.learners.nets import layers, loop, plain
+from deconfound.learners.nets.fitted import Scorer
 from deconfound.learners.recipes import RECIPES, TwoRecipes
-from deconfound.learners.scaling import Scaler, row_blocks
-from deconfound.nets import layers, loop, plain
+from deconfound.learners.scaling import Scaler
 
 CHUNK, FOLDS = 100, 5
 PENALTIES = (0.4, 1.0)  # strengths of the group lasso and weight decay, for held-out loss to weigh
-
-
-@dataclass(frozen=True)
-class Scorer:
-    scaler: Scaler
-    nets: list[layers.Net]
-    weights: np.ndarray
-    activation: str
-    calibration: np.ndarray
-
-    def chances(self, x: np.ndarray) -> np.ndarray:
-        blocks = []
-        for block in row_blocks(x, 100_000):
-            scaled = self.scaler(x[block]).astype(float)
-            each = [softmax(layers.forward(net, scaled, self.activation), axis=1) for net in self.nets]
-            blocks.append(blend.calibrated(np.tensordot(self.weights, each, 1), self.calibration))
-        return np.concatenate(blocks)
-
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        return self.chances(x)[:, 1:]
 
 
 class PropensityNet(ClassifierMixin, TwoRecipes):

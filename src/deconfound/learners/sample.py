@@ -83,8 +83,29 @@ class Sample:
         return replace(self, x=self.x[index], t=self.t[index], y=self.y[index], weight=self.weight[index])
 
 
+@dataclass(frozen=True)
+class Task:
+    """One regression of `y` on covariates `x` and treatment features `t`, its rows in random order.
+
+    When the target is the treatment itself, `t` has no columns. A fitted regression answers for several `t` at once,
+    on the logit scale if the target is binary.
+    """
+
+    x: np.ndarray
+    t: np.ndarray
+    y: np.ndarray
+    weight: np.ndarray
+    binary: bool
+    dose: bool
+    seed: int
+
+
+def each_arm(rows: int, arms: int) -> np.ndarray:
+    return np.broadcast_to(np.arange(arms), (rows, arms))
+
+
 class Model(Protocol):
-    def outcomes(self, x: np.ndarray, treatments: np.ndarray) -> np.ndarray:
+    def predict(self, x: np.ndarray, treatments: np.ndarray) -> np.ndarray:
         """Expected outcomes, of the shape of `treatments`: one row for each of `x`, any columns."""
 
     def treatment(self, x: np.ndarray) -> np.ndarray:

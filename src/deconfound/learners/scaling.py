@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from deconfound.errors import DeconfoundError
+from deconfound.records import saved_as
 
 BLOCK_CELLS = 4_000_000
 SOFT_LIMIT = 4.0  # standard deviations beyond which values grow only logarithmically
@@ -17,6 +18,7 @@ def row_blocks(x: np.ndarray, cells: int = BLOCK_CELLS) -> Iterator[slice]:
     return (slice(first, first + size) for first in range(0, max(1, len(x)), size))
 
 
+@saved_as("scaler")
 @dataclass(frozen=True)
 class Scaler:
     mean: np.ndarray

@@ -9,8 +9,8 @@ import matplotlib
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from deconfound.analysis.findings import Findings
-from deconfound.inference.matched import Matched
+from deconfound.analysis import Findings
+from deconfound.estimators.matching.matched import Matched
 from deconfound.report import plots, tables, text
 
 MOST_ROWS = 40

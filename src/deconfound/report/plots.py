@@ -11,11 +11,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from scipy.special import expit
 
-from deconfound.analysis.findings import Findings, exposures_of
+from deconfound.analysis import Findings, exposures_of
 from deconfound.diagnostics.balance import BALANCED
 from deconfound.diagnostics.latent import Latent
 from deconfound.errors import DeconfoundError, require_choice
-from deconfound.inference.dose import DoseScores
+from deconfound.estimators.dose.correction import DoseScores
 from deconfound.inference.support import FEWEST_NEARBY, LEAST_COMPARABLE
 
 COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000"]

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from deconfound.analysis.findings import Findings
-from deconfound.inference.arms import ArmScores
-from deconfound.inference.dose import DoseScores
+from deconfound.analysis import Findings
+from deconfound.estimators.aipw.correction import ArmScores
+from deconfound.estimators.dose.correction import DoseScores
 from deconfound.report import text
 from deconfound.table.study import Outline
 

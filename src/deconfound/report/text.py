@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import tomli_w
 
-from deconfound.analysis.findings import Findings
+from deconfound.analysis import Findings
 from deconfound.diagnostics.overlap import supported_range
-from deconfound.inference.dose import Curve
+from deconfound.estimators.dose.correction import Curve
 
 WIDTH = 100
 POPULATIONS = {

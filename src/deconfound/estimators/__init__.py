@@ -1,0 +1,1 @@
+"""Each estimator turns a study into scores and a predictor."""

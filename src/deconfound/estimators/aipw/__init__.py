@@ -1,0 +1,1 @@
+"""Augmented inverse probability weighting (AIPW), for a treatment with arms."""

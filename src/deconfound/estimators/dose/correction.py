@@ -1,0 +1,402 @@
+"""The dose-response curve: the models' plug-in curve, corrected by a regression of their residuals.
+
+Held-out residuals are regressed on splines of the dose, on the expected dose given the covariates,
+and on products of the two. Averaging that fit over the population removes the plug-in's bias
+whenever the expected dose captures the confounding. It is linear in the residuals, so it amounts to
+weighting them, with weights that the penalties keep bounded; no density is ever inverted.
+Groups enter the regression as fixed effects, and blank confounders as further terms.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import block_diag
+from scipy.special import softmax
+
+from deconfound.estimators.blanks import Blanks
+from deconfound.inference.dose_basis import DoseBasis
+from deconfound.inference.effects import Linearised
+from deconfound.inference.groups import FixedEffects
+from deconfound.inference.intervals import (
+    Estimate,
+    by_cluster,
+    by_unit,
+    clusterings,
+    quantile,
+    simultaneous_level,
+    square_root,
+    summarise,
+)
+from deconfound.inference.support import Support
+from deconfound.table.rows import Rows
+
+BLOCK = 100_000
+SMOOTHED = 0.3  # how far the curve moves towards a fresh spline fit
+FITTED_NOISE = 0.85  # how much of the noise that such a fit would follow the models are taken to have followed
+SMOOTHING = 10.0 ** np.arange(-1.5, 8)
+MODIFICATION = 10.0 ** np.arange(0, 7)
+
+
+@dataclass(frozen=True)
+class Curve:
+    basis: DoseBasis
+    coef: np.ndarray
+    correction: np.ndarray  # the part of `coef` that the residuals gave
+    root: np.ndarray  # of the covariance of `coef`
+    df: float
+    slope: Estimate
+    support: Support
+    binary: bool
+
+    def table(self, doses: np.ndarray, level: float) -> pd.DataFrame:
+        values = self.basis(doses)
+        estimate, error = values @ self.coef, np.linalg.norm(values @ self.root, axis=1)
+        joint = level
+        if np.isfinite(self.root).all():
+            everywhere = self.support.grid()
+            joint = simultaneous_level(self.basis(everywhere[self.support(everywhere)]) @ self.root, level)
+        margin, band = (quantile(each, self.df) * error for each in (level, joint))
+        low, high = (0, 1) if self.binary else (-np.inf, np.inf)
+        return pd.DataFrame(
+            {
+                "dose": doses,
+                "estimate": estimate.clip(low, high),
+                "std_error": error,
+                "ci_low": (estimate - margin).clip(low, high),
+                "ci_high": (estimate + margin).clip(low, high),
+                "band_low": (estimate - band).clip(low, high),
+                "band_high": (estimate + band).clip(low, high),
+                "slope": np.where(doses == self.basis.atom, np.nan, self.basis.slopes(doses) @ self.coef),
+                "supported": self.support(doses),
+            }
+        )
+
+
+@dataclass(frozen=True)
+class Rivals:
+    """What each learner alone, and each split into folds, would have given."""
+
+    curves: np.ndarray  # (rival, coefficient)
+    fitted: np.ndarray  # (rival, row)
+    slopes: np.ndarray  # (rival, traced row)
+    weights: np.ndarray
+
+
+@dataclass(frozen=True)
+class DoseScores:
+    """Held-out predictions for a continuous treatment, and all that follows from them."""
+
+    rows: Rows
+    basis: DoseBasis
+    fitted: np.ndarray  # the expected outcome at the dose received
+    baseline: np.ndarray  # and at the median dose
+    shape: np.ndarray  # each row's curve less its baseline, as coefficients, for the rows in `traced`
+    traced: np.ndarray  # all rows, unless they are very many
+    score: np.ndarray  # the dose as a normal score
+    expected: np.ndarray  # and its expectation given the covariates
+    response: np.ndarray
+    binary: bool
+    inflation: float  # of the residual variance, for having fitted many covariates
+    extra: np.ndarray  # covariance of the coefficients that the scores cannot show
+    blanks: Blanks | None = None
+    rivals: Rivals | None = None
+
+    @cached_property
+    def _fixed(self) -> FixedEffects | None:
+        return None if self.rows.groups is None else FixedEffects(self.rows.groups, self._weight)
+
+    def _within(self, values: np.ndarray) -> np.ndarray:
+        """Less the groups' effects, but with the mean kept."""
+        values = np.nan_to_num(values)
+        if self._fixed:
+            values = self._fixed.within(values) + np.average(values, 0, self._weight)
+        return values * (self.rows.observed if values.ndim == 1 else self.rows.observed[:, None])
+
+    def _gap(self, fitted: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        """What a model leaves of the outcome, beyond the bias that blanks are expected to add to its own."""
+        gap = self.rows.y - fitted
+        if self.blanks:
+            expected = self.blanks.terms[0] @ (self.blanks.prior[0] - self.learned(slopes))
+            gap = gap - (self.score - self.expected) * expected
+        return gap
+
+    @cached_property
+    def residual(self) -> np.ndarray:
+        return self._within(self._gap(self.fitted, self.unit_slopes()))
+
+    @cached_property
+    def score_curve(self) -> np.ndarray:
+        """The coefficients of the normal score as a function of the dose: the shape of what blanks hide."""
+        doses, first = np.unique(self.rows.t, return_index=True)
+        return self.basis.fit @ np.interp(self.basis.points, doses, self.score[first])
+
+    def learned(self, slopes: np.ndarray) -> np.ndarray:
+        """The blanks' bias in the traced rows' predicted slopes, per unit of the score."""
+        assert self.blanks
+        share = self.rows.weight[self.traced] / self.rows.weight[self.traced].sum()
+        return self.blanks.learned(0, slopes / (self.mean_slope @ self.score_curve), share, self.traced)
+
+    @cached_property
+    def _weight(self) -> np.ndarray:
+        # The odd dose beyond the outer points has a residual that no model can vouch for.
+        t, points = self.rows.t, self.basis.points
+        weight = self.rows.weight * self.response * (t >= points.min()) * (t <= points.max())
+        return weight * weight.sum() / (weight @ weight)
+
+    @cached_property
+    def _confounding(self) -> np.ndarray:
+        """Orthonormal functions of the expected dose, each averaging 0 over the population."""
+        weight = self.rows.weight / self.rows.weight.sum()
+        index = self.expected - weight @ self.expected
+        index = np.tanh(index / (3 * np.sqrt(weight @ index**2) + 1e-12))
+        powers = np.stack([index, index**2, index**3], 1)
+        powers -= weight @ powers
+        for k, column in enumerate(powers.T):
+            column -= powers[:, :k] @ ((weight * column) @ powers[:, :k])
+            size = np.sqrt(weight @ column**2)
+            column *= 1 / size if size > 1e-6 else 0
+        return powers
+
+    @cached_property
+    def _modifiers(self) -> np.ndarray:
+        """What the slope may vary with, besides the expected dose. Each averages 0 over the population."""
+        columns = [np.zeros((len(self.score), 0))]
+        if self._fixed:  # fixed effects alone would count each group by the variance of its doses
+            spread = self._fixed.fitted(self._fixed.within(self.score) ** 2)
+            spread = np.log(spread.clip(0) + 0.1 * spread.mean() + 1e-12)
+            columns.append(spread[:, None] / (spread.std() + 1e-3))
+        if self.blanks:
+            foretold = self.blanks.terms[0, :, :1] - self.blanks.residuals[0, :, :1]
+            columns.append(foretold / (self.blanks.terms[0, :, 0].std() + 1e-300))
+        return np.hstack(columns) - np.average(np.hstack(columns), 0, self.rows.weight)
+
+    def _raw_blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
+        for first in range(0, len(self.fitted), BLOCK):
+            rows = slice(first, first + BLOCK)
+            confounding, score = self._confounding[rows], self.score[rows, None]
+            doses = self.rows.t[rows].clip(self.basis.points.min(), self.basis.points.max())
+            products = [confounding[:, :2] * score, confounding[:, :1] * (score**2 - 1) / 2]
+            unforeseen = score - self.expected[rows, None]
+            products.append(self._modifiers[rows] * unforeseen)
+            products += [self.blanks.terms[0, rows] * unforeseen] if self.blanks else []
+            yield rows, np.hstack([self.basis(doses), confounding, *products])
+
+    @cached_property
+    def _group_means(self) -> tuple[np.ndarray, np.ndarray]:
+        assert self._fixed
+        total = np.sum([self._weight[rows] @ design for rows, design in self._raw_blocks()], 0)
+        return self._fixed.effects(self._raw_blocks()), total / self._weight.sum()
+
+    def _blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
+        for rows, design in self._raw_blocks():
+            if self._fixed:
+                design += self._group_means[1] - self._fixed.spread(self._group_means[0], rows)
+            yield rows, design
+
+    @cached_property
+    def _prior_precision(self) -> np.ndarray:
+        """Of the blanks' slopes, on the scale of the regression's Gram matrix."""
+        noise = np.average(self.residual**2, weights=self._weight)
+        return noise / self.blanks.prior[1] if self.blanks else np.zeros(0)
+
+    def group_effects(self) -> np.ndarray:
+        """Each row's, about their mean."""
+        if not self._fixed:
+            return np.zeros(len(self.score))
+        gap = self._fixed.fitted(np.nan_to_num(self._gap(self.fitted, self.unit_slopes())))
+        effects = gap - self._fixed.spread(self._group_means[0] @ self._fit(self.residual))
+        return effects - np.average(effects, weights=self._weight)
+
+    @cached_property
+    def _operators(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Maps from the regression's moments to its coefficients, averaged over the penalties.
+
+        The first smooths as much as the residuals allow. The second smooths only as much as the
+        whole dose effect allows. The regression's Gram matrix comes third.
+        """
+        targets = np.c_[self.residual, self._within(self.rows.y - self.baseline)]
+        gram = moments = np.zeros(())
+        for rows, design in self._blocks():
+            weighted = design.T * self._weight[rows]
+            gram, moments = gram + weighted @ design, moments + weighted @ targets[rows]
+        count = self._weight @ self._fixed.freedom() if self._fixed else self._weight.sum()
+        squares, free = self._weight @ targets**2, self._modifiers.shape[1]
+        rank = len(self.basis.roughness) - 2 - (self.basis.atom is not None)
+        inverses, evidence = [], []
+        for smoothing, modification in product(SMOOTHING, MODIFICATION):
+            ridge = np.r_[1e-3, 1, 1, [modification] * 3, [1] * free, self._prior_precision]
+            penalty = block_diag(smoothing * self.basis.roughness, np.diag(ridge))
+            matrix = gram + penalty + 1e-8 * np.eye(len(penalty))
+            inverse = np.linalg.inv(matrix)
+            error = np.maximum(squares - (moments * (inverse @ moments)).sum(0), 1e-12 * squares + 1e-300)
+            price = np.linalg.slogdet(matrix)[1] - rank * np.log(smoothing) - 3 * np.log(modification)
+            inverses.append(inverse)
+            evidence.append(-0.5 * ((count - 5) * np.log(error) + price))
+        for_residual, for_total = np.tensordot(softmax(evidence, axis=0).T, inverses, 1)
+        return for_residual, for_total, gram
+
+    @property
+    def _noise_operator(self) -> np.ndarray:
+        """How noise reaches the curve. The models have fitted some, which flat residuals would hide."""
+        return FITTED_NOISE * self._operators[1] + (1 - FITTED_NOISE) * self._operators[0]
+
+    @cached_property
+    def mean_slope(self) -> np.ndarray:
+        return self.basis.mean_slope(self.rows.t, self.rows.weight)
+
+    def plug_in(self) -> np.ndarray:
+        weight = self.rows.weight
+        level = np.average(self.baseline, weights=weight)
+        return self._constant * level + np.average(self.shape, 0, weight[self.traced])
+
+    def _unbiased(self, plug_in: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        """A plug-in curve without what its model learned of the blanks' bias."""
+        if not self.blanks:
+            return plug_in
+        bias = self.rows.weight / self.rows.weight.sum() * (self.blanks.terms[0] @ self.learned(slopes))
+        return plug_in - bias.sum() * self.score_curve + (bias @ self.expected) * self._constant
+
+    @property
+    def _constant(self) -> np.ndarray:
+        return self.basis.fit.sum(1)
+
+    def corrected(self, plug_in: np.ndarray, fitted: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        """The curve's coefficients, had other models given this plug-in curve, these fitted values and slopes."""
+        return self._unbiased(plug_in, slopes) + self._fit(self._within(self._gap(fitted, slopes)))[: len(plug_in)]
+
+    def with_unseen_variance(self) -> Self:
+        """With how the curve moves between learners and splits, which is far only where it rests on extrapolation."""
+        if not (rivals := self.rivals):
+            return self
+        curves = [self.corrected(*each) for each in zip(rivals.curves, rivals.fitted, rivals.slopes, strict=True)]
+        gaps = np.array(curves) - self.corrected(self.plug_in(), self.fitted, self.unit_slopes())
+        return replace(self, extra=gaps.T * rivals.weights @ gaps)
+
+    def _moments(self, residual: np.ndarray) -> np.ndarray:
+        weighted = self._weight * residual
+        return np.sum([weighted[rows] @ design for rows, design in self._blocks()], 0)
+
+    def _fit(self, residual: np.ndarray) -> np.ndarray:
+        return self._operators[0] @ self._moments(residual)
+
+    def _influences(self, cluster: np.ndarray | None = None) -> Iterator[tuple[slice, np.ndarray]]:
+        """Each row's influence on the curve's coefficients."""
+        size, fit, operator = len(self._constant), self._fit(self.residual), self._noise_operator
+        share, residual = self.rows.weight / self.rows.weight.sum(), self.residual
+        traced_share = share[self.traced] / share[self.traced].sum()
+        baseline, mean_shape = self.baseline + self.group_effects(), traced_share @ self.shape
+        level, scale = share * (baseline - share @ baseline), np.full(len(share), np.sqrt(self.inflation))
+        if self._fixed:
+            scale /= np.sqrt(self._fixed.freedom(cluster).clip(0.1))
+        first = len(fit) - len(self._prior_precision) - self._modifiers.shape[1]
+        steeper = share * (self._modifiers @ fit[first : first + self._modifiers.shape[1]])
+        for rows, design in self._blocks():
+            lever = design @ operator * self._weight[rows, None]
+            left_out = (residual[rows] - design @ fit) / np.maximum(1 - (lever * design).sum(1), 0.3)
+            influence = lever[:, :size] * (left_out * scale[rows])[:, None] + level[rows, None] * self._constant
+            if self._modifiers.size:
+                influence += np.outer(steeper[rows], self.score_curve)
+            some = slice(*self.traced.searchsorted([rows.start, rows.stop]))
+            influence[self.traced[some] - rows.start] += traced_share[some, None] * (self.shape[some] - mean_shape)
+            yield rows, influence
+
+    def _by_cluster(self, cluster: np.ndarray | None) -> np.ndarray:
+        assert cluster is not None
+        sums = np.zeros((cluster.max() + 1, len(self._constant)))
+        for rows, influence in self._influences(cluster):
+            np.add.at(sums, cluster[rows], influence)
+        # A cluster's leverage is its share of the weight, and of the dose's spread.
+        spread = self._weight * self._within(self.score - self.expected) ** 2
+        leverage = by_cluster(self._weight / self._weight.sum() + spread / spread.sum(), cluster)
+        return sums / np.maximum(1 - leverage, 0.3)[:, None]
+
+    def curve(self) -> Curve:
+        size, functional, slopes = len(self._constant), self.mean_slope, self.unit_slopes()
+        plug_in, (operator, smoother, gram) = self._unbiased(self.plug_in(), slopes), self._operators
+        coef = plug_in + self._fit(self.residual)[:size]
+        # The same data smoothed afresh, without the models' own wiggles. Where the two part, either may be right.
+        gap = (smoother @ (gram[:, :size] @ plug_in + self._moments(self.residual)))[:size] - coef
+        coef, covariance = coef + SMOOTHED * gap, self.extra + SMOOTHED * np.outer(gap, gap)
+        if self.blanks:
+            prior = operator[:size, -len(self._prior_precision) :] * self._prior_precision
+            covariance = covariance + prior * self.blanks.prior[1] @ prior.T
+        variance, df = functional @ covariance @ functional, max(self._weight.sum() / 10, 5)
+        if self.rows.cluster is None:
+            parts = []
+            for _, influence in self._influences():
+                covariance = covariance + influence.T @ influence
+                parts.append(influence @ functional)
+            on_slope = np.concatenate(parts)
+        else:
+            sums = [self._by_cluster(cluster) for cluster in clusterings(self.rows)]
+            on_slope, units = by_unit([each @ functional for each in sums]), by_unit(sums)
+            covariance, df = covariance + units.T @ units, max(min(len(units) - 2, df), 3)
+        slope = summarise(functional @ coef, on_slope, variance)
+        return Curve(
+            self.basis, coef, coef - plug_in, square_root(covariance), float(df), slope, self.support(), self.binary
+        )
+
+    def uncorrected(self) -> Curve:
+        """The plug-in curve alone, for which no interval is valid."""
+        coef = self.plug_in()
+        slope = Estimate(float(self.mean_slope @ coef), np.nan, np.nan)
+        return Curve(
+            self.basis, coef, 0 * coef, np.full((len(coef), 1), np.nan), np.nan, slope, self.support(), self.binary
+        )
+
+    def support(self) -> Support:
+        return Support.of(self.rows, self.score, self.expected, self.basis.atom)
+
+    def only(self, wanted: np.ndarray) -> Self:
+        by_row = {name: getattr(self, name)[wanted] for name in ("fitted", "baseline", "score", "expected", "response")}
+        traced = wanted[self.traced]
+        some = replace(
+            self,
+            rows=self.rows.only(wanted),
+            shape=self.shape[traced],
+            traced=wanted.cumsum()[self.traced[traced]] - 1,
+            blanks=self.blanks and self.blanks.only(wanted),
+            **by_row,
+        )
+        if not (rivals := self.rivals) or not traced.any():
+            return some
+        # Only the rivals' slopes are kept row by row, so here their curves part from ours in straight lines.
+        gaps = rivals.slopes[:, traced] - self.unit_slopes()[traced]
+        tilts = np.average(gaps, 1, some.rows.weight[some.traced])
+        curves = some.plug_in() + np.outer(tilts, self.basis.fit @ self.basis.points)
+        rivals = Rivals(curves, rivals.fitted[:, wanted], some.unit_slopes() + gaps, rivals.weights)
+        return replace(some, rivals=rivals).with_unseen_variance()
+
+    def estimates(self) -> dict[int, Estimate]:
+        """The average slope; none if no row is traced, or no group holds different doses."""
+        if not len(self.traced) or np.var(self._within(self.score)) < 1e-6:
+            return {}
+        return {0: self.curve().slope}
+
+    def linearised(self, arm: int = 0) -> Linearised:
+        count, functional = len(self.fitted), self.mean_slope
+        direction = self._noise_operator[:, : len(functional)] @ functional
+        scale = count / self.rows.weight
+        alpha = np.concatenate([design @ direction for _, design in self._blocks()]) * self._weight * scale
+        influence = np.concatenate([each @ functional for _, each in self._influences()]) * scale
+        noise = self.residual**2 / (self._fixed.freedom().mean() if self._fixed else 1)
+        return Linearised(influence, alpha, alpha**2, noise)
+
+    def surprise(self) -> np.ndarray:
+        """The part of each dose, its tails drawn in, that the covariates do not foretell."""
+        t = self.rows.t.clip(*np.quantile(self.rows.t, [0.01, 0.99]))
+        share = self.rows.weight / self.rows.weight.sum()
+        if self.rows.groups is None:
+            return t - share @ t - self._confounding @ ((share * t) @ self._confounding)
+        within = FixedEffects(self.rows.groups, share).within(np.c_[t, self._confounding])
+        root = np.sqrt(share)[:, None]
+        return within[:, 0] - within[:, 1:] @ np.linalg.lstsq(root * within[:, 1:], root * within[:, :1], 1e-6)[0][:, 0]
+
+    def unit_slopes(self) -> np.ndarray:
+        """The average slope of each traced row's own curve."""
+        return self.shape @ self.mean_slope

@@ -1,0 +1,1 @@
+"""CausalEGM: its networks, their training, and the estimator that users call."""

@@ -1,0 +1,1 @@
+"""Folds, cross-fitting, stacking and calibration: held-out predictions of each target."""

@@ -1,0 +1,156 @@
+"""Ready a study for the learners: the outcome without its groups' effects or wild values, and the groups summarised."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from deconfound.estimators.fit import for_all_rows
+from deconfound.inference.groups import FixedEffects
+from deconfound.learners import ridge
+from deconfound.learners.features import Features, screen, targets_of
+from deconfound.learners.sample import Arms, Dose, Sample
+from deconfound.nuisance.crossfit import Problem
+from deconfound.table.rows import Rows
+from deconfound.table.study import Study
+
+PILOT_ROWS, PILOT_CELLS, PILOT_COLUMNS, BENT_COLUMNS = 40_000, 20_000_000, 200, 25
+FENCE = 2.0  # ranges of the middle 95% beyond it: ten standard deviations from a normal outcome's mean
+FORETOLD = 0.95  # far outcomes whose covariates typically rank this high are a real tail, which learners can fit
+
+
+@dataclass(frozen=True)
+class Units:
+    """The outcome as learners see it. Its origin, unit and direction then cannot affect a fit."""
+
+    centre: float
+    scale: float
+
+    @classmethod
+    def of(cls, y: np.ndarray, binary: bool) -> Self:
+        if binary:
+            return cls(0.0, 1.0)
+        y = y[~np.isnan(y)]
+        skew = np.mean(((y - y.mean()) / y.std()) ** 3)
+        return cls(float(y.mean()), float(y.std() * (-1 if skew < -1e-6 else 1)))
+
+    def reduce(self, rows: Rows) -> Rows:
+        return replace(rows, y=np.float32((rows.y - self.centre) / self.scale).astype(float))
+
+    def restore(self, values: np.ndarray) -> np.ndarray:
+        return self.centre + self.scale * np.asarray(values, float)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    problem: Problem  # its outcome is the one to learn
+    units: Units
+    calm: Rows  # in those units, and with wild outcomes drawn in, but with the groups' effects
+
+
+def coding_of(study: Study) -> Arms | Dose:
+    levels = study.outline.treatment.levels
+    return Arms(len(levels)) if levels else Dose.of(study.outline.rows.t)
+
+
+def _expanded(columns: np.ndarray, bent: np.ndarray, x: np.ndarray) -> np.ndarray:
+    tame = x[:, columns[bent]].clip(-3, 3)
+    return np.hstack([x[:, columns], tame * tame, np.sin(2 * tame)])
+
+
+def _index(columns: np.ndarray, bent: np.ndarray, coef: np.ndarray, x: np.ndarray) -> np.ndarray:
+    return _expanded(columns, bent, x) @ coef
+
+
+def _pilot(study: Study, rows: Rows, coding: Arms | Dose, index: np.ndarray) -> tuple[partial, np.ndarray]:
+    """A quick additive fit within groups on some rows: the covariates' part in each treatment column and then in the
+    outcome, as a function; and the outcome's coefficients on the treatment's features."""
+    x, some = study.design.take(index), rows.only(index)
+    measured = np.delete(np.arange(x.shape[1]), study.design.encoding.coded)
+    fixed = None if some.groups is None else FixedEffects(some.groups, some.weight)
+    y, own = np.where(some.observed, some.y, np.nanmean(some.y)), coding.features(some.t).astype(float)
+    targets = targets_of(Sample(x, some.t, some.y, some.weight, coding, False, 0))
+    targets = fixed.within(targets).astype(np.float32) if fixed else targets
+    columns = measured[screen(x[:, measured], targets, PILOT_COLUMNS)]
+    bent = screen(x[:, columns], targets, BENT_COLUMNS)
+    values = np.c_[_expanded(columns, bent, x), own, y, coding.target(some.t)]
+    values = fixed.within(values) if fixed else values
+    plain, bends, own, y, t = np.split(values, np.cumsum([len(columns), 2 * len(bent), own.shape[1], 1]), axis=1)
+
+    def fit(free: np.ndarray, target: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        scale = target.std() + 1e-12
+        return scale * ridge.fit(free, [plain, bends] if len(columns) else [], target / scale, weight, False)[1:]
+
+    outcome = fit(own, y[:, 0], some.weight * some.observed)
+    coef = [fit(own[:, :0], column, some.weight) for column in t.T[t.shape[1] > 1 :]]
+    return partial(_index, columns, bent, np.stack([*coef, outcome[own.shape[1] :]], 1)), outcome[: own.shape[1]]
+
+
+def _pilot_rows(study: Study) -> np.ndarray:
+    """Some rows, in whole groups if those are small."""
+    groups, (count, width) = study.outline.rows.groups, study.design.shape
+    most, unit = min(PILOT_ROWS, PILOT_CELLS // width), np.arange(count)
+    if groups is not None and groups.max() > 20 * count / most:
+        unit = groups[:, groups.max(0).argmax()]
+    order = np.argsort(np.random.default_rng(0).permutation(unit.max() + 1)[unit], kind="stable")
+    return np.sort(order[:most])
+
+
+def _calm(study: Study, coding: Arms | Dose) -> Rows:
+    """The rows, with outcomes drawn in that are far out and not foretold. The estimate still uses them as they are."""
+    rows = study.outline.rows
+    low, high = np.quantile(np.unique(rows.y[rows.observed]), [0.025, 0.975], method="nearest")
+    fenced = replace(rows, y=rows.y.clip(low - FENCE * (high - low), high + FENCE * (high - low)))
+    far = np.flatnonzero(np.abs(fenced.y - rows.y) > 0)
+    if not len(far):
+        return rows
+    index = np.union1d(_pilot_rows(study), far[:1000])
+    covariates, slopes = _pilot(study, fenced, coding, index)
+    fitted = covariates(study.design.take(index))[:, -1] + coding.features(rows.t[index]) @ slopes
+    rank = np.argsort(np.argsort(fitted))[index.searchsorted(far[:1000])] / len(index)
+    return rows if np.median(np.where(rows.y[far[:1000]] > high, rank, 1 - rank)) > FORETOLD else fenced
+
+
+def _summaries(rows: Rows, coding: Arms | Dose, indices: np.ndarray) -> dict[int, np.ndarray]:
+    """For each grouping, its levels' effects on the treatment and the covariates, and their sizes.
+
+    Given these, with each row's own part in them, the groups no longer confound (Mundlak, "On the Pooling of Time
+    Series and Cross Section Data").
+    """
+    assert rows.groups is not None
+    fixed, t = FixedEffects(rows.groups, rows.weight), coding.target(rows.t).astype(float)
+    values = np.c_[t[:, t.shape[1] > 1 :], indices]
+    if isinstance(coding, Dose):
+        values = np.c_[values, np.abs(fixed.within(t))]
+    tables = {}
+    for k, table in fixed.tables(values - np.average(values, 0, rows.weight)).items():
+        sizes = np.bincount(rows.groups[:, k])
+        table = np.c_[table, np.log(sizes.clip(1))]
+        table -= np.average(table, 0, sizes)
+        spread = np.sqrt(np.average(table**2, 0, sizes))
+        tables[k] = (table[:, spread > 1e-6] / spread[spread > 1e-6]).astype(np.float32)
+    return tables
+
+
+def prepare(study: Study, n_jobs: int | None, *, published: bool = False) -> Prepared:
+    """`published` leaves the outcome as it is, for an estimator that has no correction to put back what was taken."""
+    encoding, coding, binary = study.design.encoding, coding_of(study), bool(study.outline.outcome.levels)
+    calm = study.outline.rows if binary or published else _calm(study, coding)
+    learned, tables = calm, dict.fromkeys(encoding.coded, np.zeros((1, 0), np.float32))
+    if calm.groups is not None:
+        covariates, slopes = _pilot(study, calm, coding, _pilot_rows(study))
+        indices = for_all_rows("Groups", study.design, covariates, max(len(study.outline.treatment.levels), 2), n_jobs)
+        for k, table in _summaries(calm, coding, indices).items():
+            grouping = encoding.groupings[k]
+            tables[encoding.columns(grouping.name, "code")[0]] = np.pad(table[: len(grouping.levels)], ((0, 1), (0, 0)))
+        if not (binary or published):
+            # Each row's group effect comes from the group's other rows, or it would take part of the row's own signal.
+            fixed, fitted = FixedEffects(calm.groups, calm.weight * calm.observed), indices[:, -1]
+            fitted = fitted + coding.features(calm.t) @ slopes
+            gap, freedom = np.nan_to_num(calm.y - fitted), fixed.freedom()
+            y = fitted + np.average(gap, weights=fixed.weight) + fixed.within(gap) / freedom.clip(0.1)
+            learned = replace(calm, y=np.where(calm.observed & (freedom > 1e-6), y, np.nan))
+    texts = [columns for c in encoding.covariates if (columns := encoding.columns(c.name, "word"))]
+    features, units = Features(encoding.coded, list(tables.values()), None, texts), Units.of(learned.y, binary)
+    return Prepared(Problem(study.design, units.reduce(learned), coding, binary, features), units, units.reduce(calm))

@@ -1,0 +1,101 @@
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import deconfound as dc
+from deconfound.learners.egm import network, training
+from deconfound.learners.nets import layers, loop
+from deconfound.learners.sample import Arms, Sample
+from tests.conftest import run
+
+CONFIG = network.Config((1, 1, 1, 1), False, False, "leaky", False, 1.0, True, True, (0.5, 0.9))
+
+
+@pytest.fixture(autouse=True)
+def _no_silent_broadcasts():
+    with jax.numpy_rank_promotion("raise"), jax.default_matmul_precision("float32"):
+        yield
+
+
+def affine(weights, bias=0.0):
+    """A two-layer network that is affine on positive values."""
+    weights = jnp.array(weights, float)
+    size = weights.shape[1]
+    return [{"w": weights, "b": jnp.full(size, bias)}, {"w": jnp.eye(size), "b": jnp.zeros(size)}]
+
+
+def linear_critic(*weights):
+    return [{"w": jnp.array(weights, float)[:, None], "b": jnp.zeros(1)}]
+
+
+def test_gradient_penalty_of_a_linear_critic():
+    real, fake, mix = jnp.array([[1.0, 1.0]]), jnp.array([[0.0, 2.0]]), jnp.array([[0.3]])
+    critic = linear_critic(3, 4)  # its gradient has norm 5 everywhere
+    assert network.gradient_penalty(critic, real, fake, mix) == pytest.approx(16)
+    assert network.critic_loss(critic, real, fake, mix) == pytest.approx(10 * 16 - (7 - 8))
+
+
+def test_gradient_penalty_is_taken_between_real_and_fake():
+    critic = [{"w": jnp.array([[2.0]]), "b": jnp.zeros(1)}, {"w": jnp.array([[1.5]]), "b": jnp.zeros(1)}]
+    penalty = network.gradient_penalty(critic, jnp.array([[1.0]]), jnp.array([[0.0]]), jnp.array([[0.25]]))
+    assert penalty == pytest.approx((3 * (1 - np.tanh(0.5) ** 2) - 1) ** 2, rel=1e-5)
+
+
+def test_losses_against_hand_computed_values():
+    nets = {
+        "E": affine([[1, 0, 1, 0], [0, 1, 0, 1]]),  # (1, 2) -> (1, 2, 1, 2)
+        "G": affine([[1, 0], [0, 1], [1, 0], [0, 0]]),  # -> (2, 2); the noise -> (2, 1) -> (2, 1, 2, 1)
+        "F": affine([[1], [1], [2]]),  # z0 + z1 + 2 t = 4
+        "H": affine([[1], [2]]),  # z0 + 2 z2 = 3
+    }
+    critics = {"z": linear_critic(1, 1, 1, 1), "v": linear_critic(1, -1)}
+    one = jnp.ones(1)
+    batch = {"v": jnp.array([[1.0, 2.0]]), "t": jnp.array([[0.5]]), "y": one, "target": jnp.array([[1.0]])}
+    losses = network.model_losses(
+        CONFIG, nets, critics, batch | {"weight": one, "y_weight": one, "noise": jnp.ones((1, 4))}
+    )
+    assert {name: float(value) for name, value in losses.items()} == pytest.approx(
+        {
+            "outcome": 9,
+            "treatment": 4,
+            "covariate_reconstruction": 0.5,
+            "latent_reconstruction": 0.5,
+            "latent_adversary": -6,
+            "covariate_adversary": -1,
+        }
+    )
+    assert network.total_loss(CONFIG, losses, 0.0) == pytest.approx(7)
+
+
+def test_each_head_sees_only_its_own_blocks():
+    rng, config = np.random.default_rng(0), replace(CONFIG, latent=(2, 1, 2, 1))
+    nets = {"F": layers.init(rng, [4, 8, 1]), "H": layers.init(rng, [4, 8, 1])}
+    z = jnp.array(rng.normal(size=(5, 6)))
+    by_f = jax.grad(lambda z: network.outcome(config, nets, z, jnp.ones((5, 1))).sum())(z)
+    by_h = jax.grad(lambda z: network.treatment(config, nets, z).sum())(z)
+    assert by_f.any(0).tolist() == [True, True, True, False, False, False]
+    assert by_h.any(0).tolist() == [True, True, False, True, True, False]
+
+
+def test_the_group_lasso_removes_small_rows_and_shrinks_large_ones():
+    shrunk = loop.shrink_rows(jnp.array([[3.0, 4.0], [0.03, 0.04]]), 1.1)
+    np.testing.assert_allclose(shrunk, [[2.94, 3.92], [0, 0]], rtol=1e-6)
+
+
+def test_five_folds_compile_once(small, monkeypatch):
+    traces, real = [], network.step
+    monkeypatch.setattr(egm, "step", lambda *arguments: traces.append(1) or real(*arguments))
+    run(small[:-2], method=dc.Stack([dc.CausalEGM(steps=100)], repeats=1))  # folds of unequal size
+    assert len(traces) == 1
+
+
+def test_folds_batched_together_train_as_they_would_alone(small):
+    x, t, y = small.iloc[:, 2:].to_numpy(), small["t"].to_numpy(), small["y"].to_numpy()
+    samples = [Sample(x, t, y, np.ones(300), Arms(2), False, seed) for seed in (0, 1)]
+    recipe = replace(training.tuned_recipe(300), steps=10, round_trip=0)
+    together, [alone] = training.fit(recipe, samples), training.fit(recipe, samples[1:])
+    np.testing.assert_allclose(together[1].encode(x), alone.encode(x), atol=1e-3)
+    assert not np.allclose(together[0].encode(x), alone.encode(x), atol=1e-3)
