@@ -87,7 +87,7 @@ def test_the_group_lasso_removes_small_rows_and_shrinks_large_ones():
 
 def test_five_folds_compile_once(small, monkeypatch):
     traces, real = [], network.step
-    monkeypatch.setattr(egm, "step", lambda *arguments: traces.append(1) or real(*arguments))
+    monkeypatch.setattr(network, "step", lambda *arguments: traces.append(1) or real(*arguments))
     run(small[:-2], method=dc.Stack([dc.CausalEGM(steps=100)], repeats=1))  # folds of unequal size
     assert len(traces) == 1
 
