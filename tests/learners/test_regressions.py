@@ -1,9 +1,17 @@
+import gc
+import tracemalloc
+
+import lightgbm
 import numpy as np
+import pytest
 from scipy.special import expit
 
-from deconfound.learners import ridge, terms
+from deconfound.learners import ridge, search
+from deconfound.learners.forest import Forest
+from deconfound.learners.linear import Linear
 from deconfound.learners.sample import Task
 from deconfound.learners.splines import Splines
+from deconfound.learners.trees import Trees
 from tests.conftest import within
 
 
@@ -22,12 +30,12 @@ def test_of_two_modifiers_that_fit_alike_the_one_that_extrapolates_less_is_chose
             tame, t = rng.normal(size=1000), np.arange(1000) % 2
             wild = tame + np.where(t, 0.01, 2) * rng.normal(size=1000)  # the same column, but only in the treated
             y = rng.normal(t * tame)
-            chosen = terms.search(np.float32([tame, wild, t]), 2, y, np.ones(1000))
+            chosen = search.search(np.float32([tame, wild, t]), 2, y, np.ones(1000))
             found.append(any(term[0][0] == 1 and term[-1][0] == 2 for term in chosen))
         return sum(found)
 
     assert modifiers() == 0
-    monkeypatch.setattr(terms._Search, "_reach", lambda *_: 0)
+    monkeypatch.setattr(search._Search, "reach", lambda _, terms: np.zeros(len(terms)))
     assert modifiers() > 1
 
 
@@ -42,6 +50,72 @@ def test_refining_the_shapes_leaves_less_of_a_confounder(monkeypatch):
         return np.array(out)
 
     refined = errors()
-    monkeypatch.setattr(terms, "REFINING_PRICE", np.inf)
+    monkeypatch.setattr(search._Search, "refinements", lambda *_: [])
     gain = errors() - refined
     assert gain.mean() > 2 * gain.std() / np.sqrt(20)
+
+
+def task_of(x, y, t=None, binary=False):
+    x = x.astype(np.float32)
+    return Task(x, x[:, :0] if t is None else np.float32(t)[:, None], y, np.ones(len(y)), binary, False, 0)
+
+
+def test_a_fit_gives_its_memory_back_without_the_garbage_collector():
+    rng = np.random.default_rng(0)
+    x, t = rng.normal(size=(4000, 60)), rng.integers(2, size=4000)
+    task = task_of(x, rng.normal(np.abs(x[:, :8]).sum(1) + t * x[:, 0]), t)
+    Trees.fit(task, Splines.fit(task))  # imports
+    gc.disable()
+    tracemalloc.start()
+    try:
+        Trees.fit(task, Splines.fit(task))
+        kept, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert kept < 0.05 * peak
+
+
+def test_ridge_is_exact_without_noise_although_columns_are_collinear():
+    rng = np.random.default_rng(0)
+    x = np.c_[np.eye(8)[rng.integers(8, size=20_000)], rng.normal(size=(20_000, 3))]
+    x = np.float32((x - x.mean(0)) / x.std(0))
+    y = x.astype(float) @ rng.normal(size=11)
+    coef = ridge.fit(x[:, :0], [x, x], y, rng.uniform(1, 2, len(y)), False)
+    assert np.abs(coef[0] + np.hstack([x, x]) @ coef[1:] - y).max() < 1e-4
+    assert np.abs(coef).max() < 5
+
+
+def test_the_search_finds_a_step_between_common_quantiles_and_a_pure_product():
+    rng = np.random.default_rng(0)
+    x, new = np.float32(rng.normal(size=(2, 3000, 20)))
+    x[:, 0], new[:, 0] = rng.integers(20, size=(2, 3000))
+
+    def truth(x):
+        return 2.0 * (x[:, 0] > 5) + x[:, 1] * x[:, 2]
+
+    task = task_of(x, rng.normal(truth(x), 0.3))
+    errors = [np.mean((next(each.fit(task).predict(new, [task.t])) - truth(new)) ** 2) for each in (Splines, Linear)]
+    assert errors[0] < 0.002 < 1 < errors[1]
+
+
+def test_trees_keep_the_columns_that_act_only_in_a_product():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(4000, 100))
+    task = task_of(x, rng.normal(x[:, 40] * x[:, 70]))
+    model = Trees.fit(task, Linear.fit(task))
+    assert {40, 70} <= set(model.columns)
+    assert len(model.columns) < 25
+
+
+@pytest.mark.parametrize("leaves", [2, 8, 9, 48])
+def test_a_forest_predicts_what_lightgbm_does_even_on_a_threshold(leaves):
+    rng = np.random.default_rng(0)
+    x = np.float32(rng.normal(size=(3000, 5)).round(1))
+    settings = {"num_leaves": leaves, "min_data_in_leaf": 5, "num_threads": 1, "verbose": -1}
+    booster = lightgbm.train(settings, lightgbm.Dataset(x, rng.normal(x[:, 0] * x[:, 4] + x[:, 3])), 20)
+    for row, split in enumerate(booster.trees_to_dataframe().dropna(subset="threshold").itertuples()):
+        x[row, int(split.split_feature.removeprefix("Column_"))] = round(split.threshold, 30)  # its 1e-35 is zero
+    treatments = [x[:, 3:], -x[:, 3:]]
+    expected = [booster.predict(np.hstack([x[:, :3], t]), num_threads=1) for t in treatments]
+    assert np.allclose(Forest.parse(booster.model_to_string(), 3)(x[:, :3], treatments), expected, 0, 1e-12)

@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 
-from deconfound.learners import ridge
 from deconfound.learners.sample import Task
 from deconfound.records import saved_as
 
@@ -32,6 +31,8 @@ class Linear:
 
     @classmethod
     def fit(cls, task: Task) -> Self:
+        from deconfound.learners import ridge  # scoring a saved model needs no SciPy
+
         x, t = task.x, task.t
         bounds = tuple(np.quantile(t[:, 0], [0.002, 0.998]).tolist()) if task.dose else (0.0, 0.0)
         interacting = 1 if task.dose else t.shape[1]

@@ -1,35 +1,43 @@
-"""Linear and logistic regression whose ridge penalties are learned from the evidence."""
+"""Linear and logistic regression whose ridge penalties are learned from the evidence.
 
-from collections.abc import Iterator, Sequence
+Newton's method takes the slope afresh at each step, in single precision, and the costly curvature only if it has moved.
+"""
+
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.linalg import lapack
 from scipy.special import expit, logit
 
 from deconfound import tasks
-from deconfound.learners.scaling import BLOCK_CELLS
+
+BLOCK_CELLS = 100_000  # stays in the processor's cache
+SETTLED = 0.3  # the chi-square of a step that no test could notice
+STALE = 0.5  # a change in log-odds; under it no row's curvature doubles or halves, so Newton's step still helps
+ROUNDING = 1e-8  # added to the curvature, so that the slope's rounding cannot push collinear columns apart
 
 
-def _blocks(parts: Sequence[np.ndarray]) -> Iterator[tuple[slice, np.ndarray]]:
-    """The parts side by side, a few rows at a time."""
-    size = max(1, BLOCK_CELLS // sum(part.shape[1] for part in parts))
+def gram(parts: Sequence[np.ndarray], weight: np.ndarray | None = None) -> np.ndarray:
+    """The products of all pairs of columns, in double precision."""
+    width = sum(part.shape[1] for part in parts)
+    total, size = np.zeros((width, width)), max(2 * width, BLOCK_CELLS // width)
     for first in range(0, len(parts[0]), size):
         tasks.checkpoint()
-        rows = slice(first, first + size)
-        yield rows, np.concatenate([part[rows] for part in parts], axis=1, dtype=float)
-
-
-def _moments(parts: Sequence[np.ndarray], weight: np.ndarray, working: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    gram = moment = np.zeros(())
-    for rows, block in _blocks(parts):
-        root = np.sqrt(weight[rows])
-        block *= root[:, None]
-        gram, moment = gram + block.T @ block, moment + (root * working[rows]) @ block
-    return gram, moment
+        block = np.concatenate([part[first : first + size] for part in parts], axis=1, dtype=float)
+        if weight is not None:
+            block *= np.sqrt(weight[first : first + size, None])
+        total += block.T @ block
+    return total
 
 
 def _linear(parts: Sequence[np.ndarray], coef: np.ndarray) -> np.ndarray:
-    return np.concatenate([block @ coef for _, block in _blocks(parts)])
+    pieces = np.split(np.float32(coef), np.cumsum([part.shape[1] for part in parts[:-1]]))
+    return np.sum([part.dot(piece) for part, piece in zip(parts, pieces, strict=True)], 0, float)
+
+
+def _moment(parts: Sequence[np.ndarray], values: np.ndarray) -> np.ndarray:
+    values = values.astype(np.float32)
+    return np.concatenate([values.dot(part) for part in parts], dtype=float)
 
 
 def _step_size(
@@ -45,7 +53,8 @@ def _step_size(
 
     def loss(size: float) -> float:
         moved = eta + size * change
-        return weight @ (np.logaddexp(0, moved) - y * moved) + 0.5 * ridge @ (coef + size * step) ** 2
+        softplus = np.maximum(moved, 0) + np.log1p(np.exp(-np.abs(moved)))
+        return weight @ (softplus - y * moved) + 0.5 * ridge @ (coef + size * step) ** 2
 
     before = loss(0) + 1e-9
     return next((size for size in 0.5 ** np.arange(12) if loss(size) <= before), 0.0)
@@ -60,40 +69,39 @@ def fit(
     `eased` then all but lifts the first group's penalty if that group clearly matters. Prediction
     barely suffers, and many weak confounders no longer leave a bias by being shrunk together.
     """
-    x = [np.ones((len(y), 1), np.float32), free, *groups]
+    x = [np.asarray(part, np.float32) for part in (np.ones((len(y), 1)), free, *groups)]
     member = np.repeat(np.arange(len(groups) + 1), [1 + free.shape[1], *(g.shape[1] for g in groups)])
     weight = weight * weight.sum() / (weight @ weight)  # sums to the effective number of rows
     rows, sizes = weight.sum(), np.bincount(member, minlength=len(groups) + 1)
     noise, penalty, coef = 1.0, np.maximum(4.0 * sizes, 1), np.zeros(len(member))
     penalty[0] = 0.05 if binary else 1e-4
-    if binary:
-        coef[0] = logit((weight @ y + 0.5) / (rows + 1))
-        eta = np.full(len(y), coef[0])
-    else:
-        gram, moment = _moments(x, weight, y)
-    for _ in range(25 if binary else 10):
-        if binary:
-            chance = expit(eta)
-            variance = np.maximum(chance * (1 - chance), 1e-5)
-            gram, moment = _moments(x, weight * variance, eta + (y - chance) / variance)
-        ridge = noise * penalty[member] + 1e-11 * np.diag(gram)
-        root = lapack.dtrtri(np.linalg.cholesky(gram + np.diag(ridge)), lower=True)[0]  # of the inverse
-        previous, coef = coef, (root @ moment) @ root
-        if binary:
-            size = _step_size(eta, change := _linear(x, coef) - eta, y, weight, previous, coef - previous, ridge)
-            coef, eta = previous + size * (coef - previous), eta + size * change
-            if size < 1:  # far from the optimum, the coefficients say nothing about the penalties
-                continue
-        used = np.bincount(member, 1 - ridge * np.einsum("ij,ij->j", root, root), len(sizes)).clip(0)
-        penalty[1:] = ((used + 1e-3) / (np.bincount(member, coef**2, len(sizes)) + 1e-12))[1:].clip(1e-2, 1e9)
-        if not binary:
-            residual = weight @ y**2 - 2 * coef @ moment + coef @ gram @ coef
-            noise = max(residual / max(rows - used.sum(), 1), 1e-8)
-        if (coef - previous) @ gram @ (coef - previous) < 0.05 * noise:
-            break
+    mean = (weight @ y + 0.5 * binary) / (rows + binary)
+    coef[0] = logit(mean) if binary else mean
+    eta = taken_at = np.full(len(y), coef[0])
+    residual = y - mean
+    curvature = gram(x, weight if np.ptp(weight) else None) * (mean * (1 - mean) if binary else 1)
+    for _ in range(25):
+        ridge = noise * penalty[member]
+        damped = ridge + ROUNDING * np.diag(curvature)
+        root = lapack.dtrtri(np.linalg.cholesky(curvature + np.diag(damped)), lower=True)[0]  # of the inverse
+        step = (root @ (_moment(x, weight * residual) - ridge * coef)) @ root
+        change = _linear(x, step)
+        size = _step_size(eta, change, y, weight, coef, step, ridge) if binary else 1
+        coef, eta = coef + size * step, eta + size * change
+        fitted = expit(eta) if binary else eta
+        residual = y - fitted
+        if size == 1:  # far from the optimum, the coefficients say nothing about the penalties
+            used = np.bincount(member, 1 - damped * np.einsum("ij,ij->j", root, root), len(sizes)).clip(0)
+            penalty[1:] = ((used + 1e-3) / (np.bincount(member, coef**2, len(sizes)) + 1e-12))[1:].clip(1e-2, 1e9)
+            noise = 1 if binary else max(weight @ residual**2 / max(rows - used.sum(), 1), 1e-8)
+            if step @ curvature @ step < SETTLED * noise:
+                break
+        if binary and np.abs(eta - taken_at).max() > STALE:
+            curvature, taken_at = gram(x, weight * np.maximum(fitted * (1 - fitted), 1e-5)), eta
     if eased and 3 * sizes[1] < rows:
         first = member == 1
-        ridge[first] *= ridge[first] / (ridge[first] + np.diag(gram)[first])
-        step = np.linalg.solve(gram + np.diag(ridge), moment) - coef
+        ridge[first] *= ridge[first] / (ridge[first] + np.diag(curvature)[first])
+        damped = ridge + ROUNDING * np.diag(curvature)
+        step = np.linalg.solve(curvature + np.diag(damped), _moment(x, weight * residual) - ridge * coef)
         coef = coef + step * (_step_size(eta, _linear(x, step), y, weight, coef, step, ridge) if binary else 1)
     return coef

@@ -6,18 +6,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from deconfound.learners import ridge, terms
+from deconfound.learners import terms
 from deconfound.learners.sample import Task
 from deconfound.learners.terms import Term
 from deconfound.records import saved_as
 
-SEARCH_CELLS = 5_000_000  # the term search looks at no more; its coefficients use every row
+# A term too faint to find in m rows leaves a bias of the order of 1 / m, against a standard error of 1 / sqrt(rows).
+# So the search looks at a multiple of sqrt(rows), within these limits. Its coefficients use every row.
+SEARCH_MULTIPLE, SEARCH_ROWS, SEARCH_CELLS = {"outcome": 100, "treatment": 60}, 40_000, 5_000_000
 
 
 @saved_as("splines")
 @dataclass(frozen=True)
 class Splines:
-    """Terms found by `terms.search`, on top of a ridge fit that catches many weak covariates."""
+    """Terms found by `search.search`, on top of a ridge fit that catches many weak covariates."""
 
     terms: tuple[Term, ...]
     coef: np.ndarray
@@ -26,10 +28,13 @@ class Splines:
 
     @classmethod
     def fit(cls, task: Task) -> Self:
+        from deconfound.learners import ridge, search  # scoring a saved model needs no SciPy
+
         x, t = task.x, task.t
-        rows = slice(max(4000, min(40_000, SEARCH_CELLS // x.shape[1])))
+        enough = int(SEARCH_MULTIPLE["outcome" if t.shape[1] else "treatment"] * len(x) ** 0.5)
+        rows = slice(max(4000, min(enough, SEARCH_ROWS, SEARCH_CELLS // x.shape[1])))
         columns = np.ascontiguousarray(np.hstack([x[rows], t[rows]]).T)
-        found = terms.search(columns, x.shape[1], task.y[rows], task.weight[rows])
+        found = search.search(columns, x.shape[1], task.y[rows], task.weight[rows])
         draft = cls(tuple(found), np.empty(0), x.min(0), x.max(0))
         values = np.empty((len(found), len(x)), np.float32)
         for row, term, part in zip(values, found, draft._covariate_parts(x), strict=True):
@@ -38,14 +43,17 @@ class Splines:
         return cls(draft.terms, coef, draft.low, draft.high)
 
     def _covariate_parts(self, x: np.ndarray) -> Iterator[Any]:
-        used = {j for term in self.terms for j, *_ in term if j < x.shape[1]}
-        held = {j: x[:, j].clip(self.low[j], self.high[j]) for j in used}
+        used = sorted({j for term in self.terms for j, *_ in term if j < x.shape[1]})
+        columns = np.ascontiguousarray(x.take(used, 1).T)
+        plain = dict(zip(used, columns, strict=True))
+        held = dict(zip(used, columns.clip(self.low[used, None], self.high[used, None]), strict=True))
         for term in self.terms:
-            part: Any = 1.0
+            part: Any = None
             for j, shape, at in term:
-                if j in held:
-                    part = part * terms.factor(held[j] if shape == terms.POWER and at > 1 else x[:, j], shape, at)
-            yield part
+                if j in plain:
+                    values = terms.factor((held if shape == terms.POWER and at > 1 else plain)[j], shape, at)
+                    part = values if part is None else part * values
+            yield 1.0 if part is None else part
 
     def _treatment_part(self, term: Term, t: np.ndarray) -> Any:
         part: Any = 1.0

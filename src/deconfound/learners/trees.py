@@ -5,14 +5,37 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-import lightgbm
 import numpy as np
 
 from deconfound import tasks
+from deconfound.learners.forest import Forest
 from deconfound.learners.linear import Linear
 from deconfound.learners.sample import Task
 from deconfound.learners.splines import Splines
 from deconfound.records import saved_as
+
+MOST_TREES, FEWEST_COLUMNS, SCREEN_ROWS = 300, 15, 20_000
+
+
+def _promising(task: Task, offset: np.ndarray) -> np.ndarray:
+    """The covariates that move the target, or what the start leaves of it, or that residual's size.
+
+    The last gives away columns that act only in a product. LightGBM's time grows with the columns that it is shown.
+    """
+    x, y, offset = task.x[:SCREEN_ROWS], task.y[:SCREEN_ROWS], offset[:SCREEN_ROWS]
+    if x.shape[1] <= FEWEST_COLUMNS:
+        return np.arange(x.shape[1])
+    residual = y - (0.5 + 0.5 * np.tanh(offset / 2) if task.binary else offset)
+    targets = np.array([y, residual, np.abs(residual)], np.float32)
+    targets -= targets.mean(1, keepdims=True)
+    targets /= targets.std(1, keepdims=True) + 1e-12
+    tame, score = x.clip(-3, 3), np.zeros(x.shape[1])
+    for _ in ("line", "bend"):
+        tame -= tame.mean(0)
+        score = np.maximum(score, ((targets @ tame) ** 2).max(0) / (np.einsum("ij,ij->j", tame, tame) + 1e-6))
+        tame *= tame
+    count = np.count_nonzero(score > 4 + np.log(x.shape[1]))  # a lenient chi-square: a few noise columns pass
+    return np.sort(np.argsort(-score, kind="stable")[: max(FEWEST_COLUMNS, count)])
 
 
 @saved_as("trees")
@@ -22,47 +45,57 @@ class Trees:
 
     start: Linear | Splines
     text: str  # LightGBM's own format; empty if no tree helped
-
-    @cached_property
-    def _booster(self) -> lightgbm.Booster:
-        return lightgbm.Booster(model_str=self.text)
+    columns: np.ndarray | None = None  # the covariates that the trees see; None for all
 
     @classmethod
     def fit(cls, task: Task, start: Linear | Splines) -> Self:
+        import lightgbm  # it brings scikit-learn, which scoring a saved model does not need
+
         offset = next(start.predict(task.x, [task.t]))
-        features, held = np.hstack([task.x, task.t]), min(len(task.y) // 6, 20_000)
+        columns = _promising(task, offset)
+        features, held = np.hstack([task.x.take(columns, 1), task.t]), min(len(task.y) // 6, 10_000)
         settings = {
             "objective": "binary" if task.binary else "l2",
-            "learning_rate": 0.1,
-            "num_leaves": int(np.clip(len(task.y) ** 0.3, 4, 48)),
+            "learning_rate": float(np.clip(0.1 * (len(task.y) / 1000) ** 0.25, 0.1, 0.25)),
+            "num_leaves": int(np.clip(len(task.y) ** 0.3, 4, 32)),
             "min_data_in_leaf": int(np.clip(len(task.y) / 30, 5, 20)),
             "feature_fraction": 0.7,
             "lambda_l2": 5.0,
             "max_bin": 63,
-            "bin_construct_sample_cnt": 20_000,
+            "bin_construct_sample_cnt": 5000,
             "seed": task.seed,
             "num_threads": 1,
             "deterministic": True,
-            "force_col_wise": True,
+            "force_row_wise": True,
             "verbose": -1,
         }
         fit, check = (
-            lightgbm.Dataset(features[rows], task.y[rows], weight=task.weight[rows], init_score=offset[rows])
+            lightgbm.Dataset(
+                features[rows], task.y[rows], weight=task.weight[rows], init_score=offset[rows], params=settings
+            )
             for rows in (slice(held, None), slice(held))
         )
-        booster = lightgbm.train(
-            settings,
-            fit,
-            500,
-            valid_sets=[check],
-            callbacks=[lightgbm.early_stopping(15, verbose=False), lambda _: tasks.checkpoint()],
-        )
-        return cls(start, booster.model_to_string() if booster.best_iteration > 2 else "")
+        booster = lightgbm.Booster(settings, fit).add_valid(check.set_reference(fit), "check")
+        best, least = 0, booster.eval_valid()[0][2]
+        for count in range(1, MOST_TREES + 1):
+            tasks.checkpoint()
+            booster.update()
+            if (loss := booster.eval_valid()[0][2]) < least:
+                best, least = count, loss
+            elif count - best >= min(5 + best // 3, 15):
+                break
+        return cls(start, booster.model_to_string(best) if best > 2 else "", columns)
+
+    @cached_property
+    def _forests(self) -> dict[int, Forest]:
+        """By the number of covariates, which the record does not hold."""
+        return {}
 
     def predict(self, x: np.ndarray, treatments: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
-        features = np.hstack([x, treatments[0]]) if self.text else x
-        for t, smooth in zip(treatments, self.start.predict(x, treatments), strict=True):
-            if self.text:
-                features[:, x.shape[1] :] = t
-                smooth = smooth + self._booster.predict(features, raw_score=True, num_threads=1)
-            yield smooth
+        smooth = self.start.predict(x, treatments)
+        if not self.text:
+            return smooth
+        x = x if self.columns is None else x.take(self.columns, 1)
+        if x.shape[1] not in self._forests:
+            self._forests[x.shape[1]] = Forest.parse(self.text, x.shape[1])
+        return map(np.add, smooth, self._forests[x.shape[1]](x, treatments))
