@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.spatial import KDTree
-from sklearn.neighbors import NearestNeighbors
 
 from deconfound import tasks
+from deconfound.estimators.matching.index import index_of, ranked
 
 TIE = 1e-6  # distances this close, relative to their size, differ only by rounding
 QUERY_CELLS = 2_000_000
+SMALL_STRATUM = 64  # sites; trying them all costs less than a call to search them
 
 
 @dataclass(frozen=True)
@@ -34,44 +34,65 @@ class Links:
         return Links(units[self.unit], matches[self.match], self.distance, self.count)
 
 
-class _Index:
-    def __init__(self, points: np.ndarray) -> None:
-        self.points = points
-        # Trees stop paying in many dimensions; scikit-learn then searches in blocks.
-        self.tree = KDTree(points) if points.shape[1] <= 12 else NearestNeighbors(algorithm="brute").fit(points)
-
-    def query(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        if isinstance(self.tree, KDTree):
-            distance, index = self.tree.query(queries, k, workers=-1 if len(queries) > 1000 else 1)
-            return distance.reshape(-1, k), index.reshape(-1, k)
-        index = self.tree.kneighbors(queries, k, return_distance=False)
-        # Its distances come from dot products, too coarse to tell ties.
-        distance = np.linalg.norm(self.points[index] - queries[:, None], axis=2)
-        order = np.argsort(distance, axis=1, kind="stable")
-        return np.take_along_axis(distance, order, 1), np.take_along_axis(index, order, 1)
+def _inside(distance: np.ndarray, sizes: np.ndarray, k: int, caliper: float, dimensions: int) -> np.ndarray:
+    """Of each query's sites, nearest first, those within the caliper that hold its k nearest rows or tie with them."""
+    kth = distance[np.arange(len(distance)), np.minimum((sizes.cumsum(1) < k).sum(1), distance.shape[1] - 1)]
+    return distance <= np.minimum(kth + TIE * (kth + (dimensions > 1)) + 1e-12, caliper)[:, None]
 
 
-def _slack(distance: np.ndarray, dimensions: int) -> np.ndarray:
-    return distance + TIE * (distance + (dimensions > 1)) + 1e-12
+def _blocks(queries: np.ndarray, cells: int) -> list[np.ndarray]:
+    step = max(1, QUERY_CELLS // cells)
+    return np.split(queries, range(step, len(queries), step))
+
+
+def _links(block: np.ndarray, distance: np.ndarray, site: np.ndarray, kept: np.ndarray, sizes: np.ndarray) -> Links:
+    return Links(block[np.nonzero(kept)[0]], site[kept], distance[kept], sizes[site[kept]])
 
 
 def nearest(queries: np.ndarray, points: np.ndarray, sizes: np.ndarray, k: int, caliper: float) -> Links:
     """With replacement: each query's k nearest rows within the caliper, and all that tie with the kth."""
-    index, found, pending, width = _Index(points), [], np.arange(len(queries)), k + 1
+    dimensions, varies = points.shape[1], (points != points[0]).any(0) | (queries != points[0]).any(0)
+    if 0 < varies.sum() < dimensions:  # a stratum's own columns add nothing to a distance
+        queries, points = queries[:, varies], points[:, varies]
+    index, found, pending, width = index_of(points, len(queries)), [], np.arange(len(queries)), k + 1
     while len(pending):
         width, again = min(width, len(points)), []
-        step = max(1, min(20_000, QUERY_CELLS // (width * points.shape[1])))
-        for block in np.split(pending, range(step, len(pending), step)):
+        for block in _blocks(pending, max(40, width + points.shape[1])):
             tasks.checkpoint()
             distance, site = index.query(queries[block], width)
-            kth = np.minimum((sizes[site].cumsum(1) < k).sum(1), width - 1)
-            radius = np.minimum(_slack(distance[np.arange(len(block)), kth], points.shape[1]), caliper)
-            inside = distance <= radius[:, None]
+            inside = _inside(distance, sizes[site], k, caliper, dimensions)
             unfinished = inside[:, -1] & (width < len(points))
-            row, column = np.nonzero(inside & ~unfinished[:, None])
-            found.append(Links(block[row], site[row, column], distance[row, column], sizes[site[row, column]]))
+            found.append(_links(block, distance, site, inside & ~unfinished[:, None], sizes))
             again.append(block[unfinished])
         pending, width = np.concatenate(again), 4 * width
+    return Links.join(found)
+
+
+def nearest_within(
+    queries: np.ndarray,
+    points: np.ndarray,
+    sizes: np.ndarray,
+    k: int,
+    caliper: float,
+    strata: tuple[np.ndarray, np.ndarray],
+) -> Links:
+    """The same within strata: those of the queries, and those of the points, which must be sorted."""
+    first, found = strata[1].searchsorted(strata[0]), []
+    count = strata[1].searchsorted(strata[0], "right") - first
+    # Small strata of much the same size are searched together, and large ones one by one.
+    batch = np.where(count > SMALL_STRATUM, SMALL_STRATUM + first, np.frexp(count)[1])
+    order = np.flatnonzero(count)[batch[count > 0].argsort(kind="stable")]
+    for askers in np.split(order, 1 + np.flatnonzero(np.diff(batch[order]))) if len(order) else ():
+        places = np.arange(count[askers].max())
+        if len(places) > SMALL_STRATUM:
+            pool = first[askers[0]] + places
+            found.append(nearest(queries[askers], points[pool], sizes[pool], k, caliper).renumbered(askers, pool))
+            continue
+        for block in _blocks(askers, len(places) * points.shape[1]):
+            valid = places < count[block, None]
+            distance, site = ranked(queries[block], points, first[block, None] + places * valid, valid)
+            inside = _inside(distance, sizes[site], k, caliper, points.shape[1])
+            found.append(_links(block, distance, site, inside & valid, sizes))
     return Links.join(found)
 
 
@@ -112,7 +133,7 @@ class _Space:
 
     def _rebuild(self) -> None:
         self.alive = np.flatnonzero(self.left)
-        self.index, self.wasted = _Index(self.points[self.alive]), 0
+        self.index, self.wasted = index_of(self.points[self.alive], len(self.queries)), 0
         self.ahead: dict[int, list[tuple[int, float]]] = {}
 
     def _search(self, block: np.ndarray, width: int) -> dict[int, list[tuple[int, float]]]:
