@@ -50,7 +50,7 @@ def test_refining_the_shapes_leaves_less_of_a_confounder(monkeypatch):
         return np.array(out)
 
     refined = errors()
-    monkeypatch.setattr(search._Search, "refinements", lambda *_: [])
+    monkeypatch.setattr(search._Search, "refined", lambda _, fixed, found: found)
     gain = errors() - refined
     assert gain.mean() > 2 * gain.std() / np.sqrt(20)
 

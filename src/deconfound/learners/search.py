@@ -19,7 +19,7 @@ from deconfound.learners.terms import ABOVE, BELOW, OVER, POWER, SOFT, UNDER, Fa
 
 Offer = tuple[Term, int]  # a parent, and the column whose factors it may take on
 ROUNDS = {"outcome": 8, "treatment": 5}  # more gained under 0.5% of held-out loss on the benchmark tables
-MOST_TERMS, SCAN_WINNERS, PER_OFFER, POOL, ALL_PAIRS = 80, 30, 5, 100, 100
+MOST_TERMS, SCAN_WINNERS, PER_OFFER, POOL, ALL_PAIRS = 80, 30, 6, 100, 100
 BENDING_PRICE = 2.0  # for the choice among a column's shapes
 REFINING_PRICE = 2.0  # Akaike's, since no column is being searched for
 PROMISE = 0.7  # the share of its price that a new product must show in the scan, where its shape is only a guess
@@ -211,19 +211,19 @@ class _Search:
             for row, (_, j) in zip(gains, block if refining else (), strict=False):
                 row[self.menu(j).rough] = 0
             gains[:, 0] += BENDING_PRICE * (gains[:, 0] > 0)  # a straight line is cheaper
-            best = np.argsort(-gains, kind="stable")[:, :PER_OFFER]
+            best = np.argsort(-gains, kind="stable")[:, : PER_OFFER * (2 if refining else 1)]
             for (parent, j), numbers, values in zip(
                 block, best.tolist(), np.take_along_axis(gains, best, 1).tolist(), strict=True
             ):
                 for k, gain in zip(numbers, values, strict=True):
-                    if gain > REFINING_PRICE:
+                    if gain > (0 if refining else REFINING_PRICE):
                         term = tuple(sorted((*parent, self.menu(j).factors[k])))
                         price = 0 if refining else self.price(term)
                         if gain > price / 2 or (parent, j) in rivals:
                             surplus[term] = gain - price
         return [term for term in sorted(surplus, key=surplus.__getitem__, reverse=True) if term not in taken][:POOL]
 
-    def select(self, fixed: list[Term], chosen: list[Term], pool: list[Term], price: float | None = None) -> list[Term]:
+    def select(self, fixed: list[Term], chosen: list[Term], pool: list[Term], refining: bool = False) -> list[Term]:
         """Add, drop and exchange terms while the penalised likelihood rises, by sweeping their Gram matrix."""
         terms = [*fixed, *chosen, *pool]
         values = self.values([*terms, ()])
@@ -231,7 +231,9 @@ class _Search:
         table, inside = gram([values.T]), np.zeros(len(terms), bool)
         sizes = np.sqrt(np.diag(table)) + 1e-30
         table /= np.outer(sizes, sizes)
-        prices = self.reach(terms) + (price or np.array([self.price(term) for term in terms]))
+        prices = self.reach(terms) + [self.price(term) for term in terms]
+        if refining:
+            prices[len(terms) - len(pool) :] = REFINING_PRICE
         free = np.arange(len(terms)) >= len(fixed)
 
         def sweep(k: int) -> None:
@@ -266,11 +268,14 @@ class _Search:
             sweep(new[joiner])
         return [terms[k] for k in np.flatnonzero(free & inside)]
 
-    def refinements(self, found: list[Term]) -> list[Term]:
-        """Cheap extra terms that round out the covariates' shapes. What is left rough would still confound."""
+    def refined(self, fixed: list[Term], found: list[Term]) -> list[Term]:
+        """With cheap extra terms that round out the covariates' shapes. What is left rough would still confound.
+
+        A term in the treatment that only stood in for such a shape then no longer earns its price.
+        """
         plain = [term for term in found if all(item[0] < self.covariates for item in term)]
-        pool = self.shortlist(_swaps(plain), found, *self.project(found), refining=True)
-        return self.select(found, [], pool, REFINING_PRICE)
+        pool = self.shortlist(_swaps(plain), fixed + found, *self.project(fixed + found), refining=True)
+        return plain + self.select(fixed + plain, [term for term in found if term not in plain], pool, refining=True)
 
 
 def search(columns: np.ndarray, covariates: int, y: np.ndarray, weight: np.ndarray) -> list[Term]:
@@ -299,6 +304,8 @@ def search(columns: np.ndarray, covariates: int, y: np.ndarray, weight: np.ndarr
         previous, chosen = chosen, state.select(fixed, chosen, pool)
         if set(chosen) == set(previous) and round_ > 0:
             break
-    found = fixed + chosen
-    # Refining a model of the treatment would mostly add noise to the weights.
-    return found[1:] + (state.refinements(found) if treatment else [])
+    # Refining a model of the treatment would mostly add noise to the weights. A dose gets a second pass,
+    # since its correction removes less of the model's bias than that for arms does.
+    for _ in range(0 if not treatment else 1 if len(arms) == len(treatment) else 2):
+        chosen = state.refined(fixed, chosen)
+    return fixed[1:] + chosen
