@@ -10,7 +10,7 @@ import pytest
 from scipy.special import expit
 
 import deconfound as dc
-from deconfound.estimators import methods
+from deconfound.estimators import doubly_robust
 from deconfound.estimators.aipw import correction as arms
 from deconfound.table import limits
 from tests.conftest import run, within
@@ -198,7 +198,7 @@ BAD = [
 
 @pytest.mark.parametrize(("columns", "options", "message"), BAD)
 def test_bad_input_is_refused_before_training(small, monkeypatch, columns, options, message):
-    monkeypatch.setattr(methods, "fit_nuisance", None)
+    monkeypatch.setattr(doubly_robust, "fit_nuisance", None)
     with pytest.raises(dc.DeconfoundError, match=message):
         run(small.assign(**columns), **options)
 

@@ -1,21 +1,16 @@
 """Imports run one way: each layer uses only those before it."""
 
 import ast
+import re
 from pathlib import Path
 
 import deconfound
 
 ROOT = Path(deconfound.__file__).parent
-ORDER = (
-    "errors records tasks files datasets table inference learners nuisance estimators diagnostics analysis storage "
-    "report result api dowhy cli"
-)
-LAYERS = ORDER.split()
-BARRED = {
-    "nets": {"table", "files", "pandas"},
-    "inference": {"jax", "nets", "learners"},
-    "datasets": {"tasks", "files"},
-}
+LAYERS = [
+    *("errors", "records", "findings", "tasks", "files", "datasets", "table", "inference", "learners", "nuisance"),
+    *("estimators", "analysis", "diagnostics", "decisions", "storage", "report", "result", "api", "dowhy", "cli"),
+]
 
 
 def imported(path):
@@ -35,6 +30,16 @@ def test_imports_run_one_way():
         for path in ROOT.rglob("*.py")
         if not (layer := path.relative_to(ROOT).parts[0].removesuffix(".py")).startswith("__")
         for name in imported(path)
-        if name in LAYERS[LAYERS.index(layer) + 1 :] or name in BARRED.get(layer, ())
+        if name in LAYERS[LAYERS.index(layer) + 1 :]
     ]
     assert wrong == []
+
+
+def test_only_the_networks_use_jax():
+    users = {path.parent.name for path in ROOT.rglob("*.py") if {"jax", "optax"} & set(imported(path))}
+    assert users == {"egm", "nets"}
+
+
+def test_what_reads_a_result_does_not_ask_which_estimator_made_it():
+    readers = [path for layer in ("diagnostics", "report", "result") for path in (ROOT / layer).rglob("*.py")]
+    assert [path.name for path in readers if re.search(r"estimators\.(?!fit\b)", path.read_text("utf-8"))] == []

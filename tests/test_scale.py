@@ -13,10 +13,10 @@ from joblib import parallel_config
 import deconfound as dc
 from deconfound import tasks
 from deconfound.estimators.dose import estimator as dose
-from deconfound.nuisance import crossfit
+from deconfound.nuisance import folds
 from deconfound.table import design
+from deconfound.table.loading import load_study
 from deconfound.table.spec import Spec
-from deconfound.table.study import load_study
 from tests.conftest import run, within
 
 
@@ -32,13 +32,13 @@ def test_a_streamed_table_gives_the_answer_of_a_held_one(folder, monkeypatch):
     held = run(folder)
     monkeypatch.setattr(design, "HELD_CELLS", 0)
     streamed = run(folder)
-    assert all(part.held is None for part in streamed._origin.study.design.parts)
+    assert all(part.held is None for part in streamed._analysis.source.study.design.parts)
     assert streamed.to_dict() == held.to_dict()
     pd.testing.assert_frame_equal(streamed.individual_effects(folder), held.individual_effects(folder))
 
 
 def test_every_row_is_scored_when_only_some_train_or_are_traced(monkeypatch):
-    monkeypatch.setattr(crossfit, "TRAINING_ROWS", 1000)
+    monkeypatch.setattr(folds, "TRAINING_ROWS", 1000)
     monkeypatch.setattr(dose, "TRACED_ROWS", 1000)
     monkeypatch.setattr(design, "SAMPLE_CELLS", 0)
     study = dc.datasets.sun(10_000, 6)

@@ -2,23 +2,25 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from importlib.metadata import version
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 
-from deconfound import storage
-from deconfound.analysis import Findings
+from deconfound import __version__
+from deconfound.analysis import Analysis, Origin, Provenance
 from deconfound.errors import DeconfoundError
-from deconfound.estimators import methods
-from deconfound.result import Origin, Result
-from deconfound.table import inspection
-from deconfound.table.spec import Spec
-from deconfound.table.study import load_study
+from deconfound.report.wording import log, sentence
+from deconfound.result import Result
+from deconfound.storage.file import read
+from deconfound.table.spec import Spec, as_names
 
-FEWEST_IN_ARM = {"matching": 3, "plug-in": 10, "doubly robust": 10}
+if TYPE_CHECKING:
+    from deconfound import CausalEGM, Matching, Stack
+
+LIBRARIES = ("jax", "lightgbm", "numpy", "optax", "pandas", "pyarrow", "scikit-learn", "scipy")
 
 
 def estimate(
@@ -30,7 +32,7 @@ def estimate(
     exclude: str | Iterable[str] = (),
     categorical: str | Iterable[str] = (),
     missing: Mapping[str, Any] | None = None,
-    method: str | methods.Method = "auto",
+    method: "str | Stack | CausalEGM | Matching" = "auto",
     estimand: str = "ate",
     control: Any = None,
     event: Any = None,
@@ -39,6 +41,14 @@ def estimate(
     cluster: str | Iterable[str] | None = None,
     id: str | None = None,
     missing_outcome: str = "correct",
+    time: str | Iterable[str] | None = None,
+    horizon: float | None = None,
+    censored: Any = (),
+    competing: Any = (),
+    propensity: float | str | Mapping[Any, float | str] | None = None,
+    negative_controls: str | Iterable[str] = (),
+    labels: Mapping[str, str] | None = None,
+    subgroups: str | Iterable[str] = (),
     level: float = 0.95,
     seed: int = 0,
     n_jobs: int | None = None,
@@ -64,26 +74,45 @@ def estimate(
         cluster: The column that groups dependent rows, or two such columns.
         id: The column that names rows in the output.
         missing_outcome: "correct" for missing outcomes, or "drop" their rows.
+        time: For a survival study, the column of follow-up times, or two columns of dates, between which days are
+            counted. `outcome` is then the status at the end of follow-up, and `event` a status or a list.
+        horizon: The time at which a survival study's risks are compared.
+        censored: The statuses that mean that follow-up ended without an event.
+        competing: The statuses of events that preclude the one of interest.
+        propensity: An experiment's known assignment: the chance of the arm that is not the control, as a number or a
+            column; or a mapping from each arm to one of those. `covariates` may then be empty.
+        negative_controls: Outcomes that the treatment cannot have caused, as a check.
+        labels: Names for display, by column. By default, a Stata, SPSS or SAS file's own.
+        subgroups: Columns whose subgroups the report shows.
         level: The intervals' confidence level.
         seed: Fixes every random choice.
         n_jobs: How many tasks run at once; all cores by default. It never changes the answer.
+
+    Returns:
+        A `Result`.
+
+    Example:
+        >>> import deconfound as dc
+        >>> study = dc.datasets.binary(500, 4)
+        >>> result = dc.estimate(study.data, treatment="t", outcome="y", covariates="x*")
+        >>> bool(abs(result.estimate - study.ate) < 3 * result.std_error)
+        True
     """
-    configured, described = methods.resolve(method)
+    from deconfound.estimators.methods import resolve
+    from deconfound.table.loading import load_study
+
+    name, estimator = resolve(method)
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise DeconfoundError(f"n_jobs must be None, or a whole number other than 0. It is {n_jobs!r}.")
     # Matching treats the columns that it matches exactly as covariates.
-    exact = [name for name in described.details.get("exact", ()) if name not in _names(covariates)]
-    weights, id = (None if name is None else str(name) for name in (weights, id))
-    spec = Spec(
-        str(treatment), str(outcome), _names(covariates) + tuple(exact), _names(exclude), _names(categorical), estimand,
-        _plain(control), _plain(event), treatment_type, weights, _clusters(cluster), id, missing_outcome,
-        _plain(level), _plain(seed), _codes(missing),
-    )  # fmt: skip
-    study = load_study(data, spec, FEWEST_IN_ARM[described.kind], described.details.get("exact"))
-    study = methods.population(study, configured, n_jobs)
+    covariates = tuple(dict.fromkeys(as_names(covariates) + (estimator.exact or ())))
+    spec = Spec.of({key: value for key, value in locals().items() if key in Spec.__annotations__})
+    study = estimator.population(load_study(data, spec, estimator.fewest_in_arm, estimator.exact), n_jobs)
+    log(study.outline.findings)  # said now, while the run can still be stopped
     path = Path(data).expanduser().absolute() if isinstance(data, str | os.PathLike) else None
-    findings = Findings.of(study, configured, described, path.name if path else None, n_jobs)
-    return Result(findings, Origin(study, configured, path), n_jobs)
+    versions = {"deconfound": __version__} | {library: version(library) for library in LIBRARIES}
+    provenance = Provenance(name, estimator.kind, path.name if path else None, versions)
+    return Result(Analysis.of(Origin(study, estimator, estimator.fit(study, n_jobs), path), provenance, n_jobs))
 
 
 def inspect(
@@ -102,44 +131,54 @@ def inspect(
     cluster: str | Iterable[str] | None = None,
     id: str | None = None,
     missing_outcome: str = "correct",
+    time: str | Iterable[str] | None = None,
+    horizon: float | None = None,
+    censored: Any = (),
+    competing: Any = (),
+    propensity: float | str | Mapping[Any, float | str] | None = None,
+    negative_controls: str | Iterable[str] = (),
 ) -> pd.DataFrame:
-    """Show how each column would be read, without training anything. The arguments are those of `estimate`.
+    """Show how each column would be read, without training anything.
+
+    Args:
+        data: A path or a table. The other arguments are those of `estimate`, and are all optional.
 
     Returns:
         A row for each column: `column`, `role`, `read_as`, `blanks`, `values` and `doubt`. A doubt is the message
         with which `estimate` would refuse, and is empty otherwise.
+
+    Example:
+        >>> import deconfound as dc
+        >>> dc.inspect({"price": ["1,50 €", "2,25 €", "3,10 €"]})["read_as"][0]
+        'numbers, in €, with decimal commas'
     """
-    named = {"treatment": treatment, "outcome": outcome, "weights": weights, "id": id}
-    roles: dict[str, Any] = {role: None if name is None else str(name) for role, name in named.items()}
-    spec = Spec(
-        covariates=_names(covariates) or ("*",), exclude=_names(exclude), categorical=_names(categorical),
-        control=_plain(control), event=_plain(event), treatment_type=treatment_type, cluster=_clusters(cluster),
-        missing_outcome=missing_outcome, missing=_codes(missing), **roles,
-    )  # fmt: skip
-    return inspection.inspect(data, spec, FEWEST_IN_ARM["doubly robust"], chosen=bool(_names(covariates)))
+    arguments = {key: value for key, value in locals().items() if key != "data"}
+    from deconfound.table import inspection
+
+    names = as_names(covariates)
+    table = inspection.inspect(data, Spec.of(arguments | {"covariates": names or ("*",)}), chosen=bool(names))
+    table.attrs["notes"] = [sentence(each) for each in table.attrs.get("notes", ())]
+    return table
 
 
 def load(path: str | os.PathLike[str]) -> Result:
-    """Open a result that `Result.save` wrote. Opening a file never runs code from it."""
-    return Result(storage.read(Path(path).expanduser()), None, None)
+    """Open a file that `save` wrote, in this release or an earlier one. That never runs code from the file.
 
+    Args:
+        path: The file.
 
-def _names(names: str | Iterable[str] | None) -> tuple[str, ...]:
-    return () if names is None else tuple(map(str, [names] if isinstance(names, str | int) else names))
+    Returns:
+        What was saved.
 
-
-def _clusters(cluster: str | Iterable[str] | None) -> Any:
-    names = _names(cluster)
-    return names if len(names) > 1 else next(iter(names), None)
-
-
-def _codes(missing: Mapping[str, Any] | None) -> dict[str, tuple[Any, ...]]:
-    if not isinstance(missing, Mapping | None):
-        raise DeconfoundError(f"missing maps columns to codes, as in {{'income': [-99]}}. It is {missing!r}.")
-    listed = {n: c if isinstance(c, Iterable) and not isinstance(c, str) else [c] for n, c in (missing or {}).items()}
-    return {str(name): tuple(_plain(code) for code in codes if not pd.isna(code)) for name, codes in listed.items()}
-
-
-def _plain(value: Any) -> Any:
-    value = value.item() if isinstance(value, np.generic) else value
-    return value if value is None or isinstance(value, str | int | float) else str(value)
+    Example:
+        >>> import deconfound as dc
+        >>> data = dc.datasets.binary(500, 4).data
+        >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
+        >>> result.save("model.deconfound")
+        >>> dc.load("model.deconfound").n_used
+        500
+    """
+    content = read(Path(path).expanduser())
+    if not isinstance(content, Analysis):
+        raise DeconfoundError(f"{path} is not a result saved by deconfound.")
+    return Result(content)

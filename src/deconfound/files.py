@@ -68,6 +68,12 @@ def replacing(path: Path) -> Iterator[Path]:
         _drafts.remove(draft)
 
 
+def write(path: Path, content: bytes, *, inputs: Iterable[Path | None]) -> None:
+    guard(path, inputs, force=True)
+    with replacing(path) as draft:
+        draft.write_bytes(content)
+
+
 @contextmanager
 def claiming(folder: Path) -> Iterator[None]:
     """Keep other runs out of a folder. The system frees the lock however this process ends."""

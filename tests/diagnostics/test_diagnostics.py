@@ -8,6 +8,7 @@ import pytest
 from scipy.special import expit
 
 import deconfound as dc
+from deconfound.diagnostics.balance import covariates
 from deconfound.diagnostics.sensitivity import e_value
 from tests.conftest import QUICK, run, within
 
@@ -43,7 +44,7 @@ def test_balance_for_a_dose_is_a_correlation(auto_dose, dose_simulation):
 
 def test_covariates_are_described_without_their_missing_values(small):
     data = small.assign(x1=(small["x1"] + 10).mask(small["x2"] > 0.5))
-    described = run(data)._findings.covariates.iloc[0]
+    described = covariates(run(data)._analysis).frame.iloc[0]
     expected = data["x1"][data["t"] == 1]
     assert (described["mean: 1"], described["sd: 1"]) == pytest.approx(
         (expected.mean(), expected.std(ddof=0)), rel=1e-5
@@ -118,7 +119,7 @@ def test_the_placebo_passes_a_sound_study_and_fails_a_broken_method(monkeypatch)
     table = run(linear_study(3)).refute()
     assert table["passed"].all()
     assert within(table["estimate"][0], 0, table["std_error"][0])
-    monkeypatch.setattr("deconfound.inference.arms.ArmScores.values", lambda self, outcomes=None: np.arange(2.0))
+    monkeypatch.setattr("deconfound.estimators.aipw.correction.AIPW.values", lambda self, outcomes=None: np.arange(2.0))
     assert "placebo treatment" in run(linear_study(3)).refute().attrs["verdict"]
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from deconfound.estimators.aipw.correction import ArmScores
-from deconfound.estimators.dose.correction import DoseScores
+from deconfound.estimators.aipw.correction import AIPW
+from deconfound.estimators.dose.correction import DoseCorrection
 from deconfound.inference.dose_basis import DoseBasis
 from deconfound.table.rows import Rows
 from tests.conftest import within
@@ -20,7 +20,7 @@ def arm_scores(rng, n=400, estimand="ate", cluster=None):
     outcomes = np.c_[x, 1 + 1.5 * x]
     y = rng.normal(outcomes[np.arange(n), t])
     rows = Rows(t.astype(float), y, np.ones(n), cluster)
-    return ArmScores(
+    return AIPW(
         rows,
         outcomes,
         np.c_[1 - chance, chance],
@@ -30,7 +30,6 @@ def arm_scores(rng, n=400, estimand="ate", cluster=None):
         0,
         False,
         1.0,
-        np.zeros((2, 2)),
     )
 
 
@@ -55,7 +54,7 @@ def test_estimators_match_a_plain_version(estimand):
     influence = sum(weight * (values - abs(weight) @ values) for weight, values in parts)
     found = scores.means().differences()[1]
     assert found.value == pytest.approx(value, rel=1e-12)
-    assert found.error == pytest.approx(np.linalg.norm(influence), rel=0.005)
+    assert found.std_error == pytest.approx(np.linalg.norm(influence), rel=0.005)
 
 
 def test_coverage_over_a_thousand_replications():
@@ -100,9 +99,7 @@ def test_the_band_holds_the_curve_even_if_the_outcome_model_ignores_the_confound
         basis, zeros = DoseBasis.of(t, None), np.zeros(600)
         rows = Rows(t, rng.normal(np.sin(t) + x), np.ones(600), None)
         shape = np.zeros((600, len(basis.fit)))
-        scores = DoseScores(
-            rows, basis, zeros, zeros, shape, np.arange(600), t, 0.6 * x, np.ones(600), False, 1.0, np.zeros(())
-        )
+        scores = DoseCorrection(rows, basis, zeros, zeros, shape, np.arange(600), t, 0.6 * x, np.ones(600), False, 1.0)
         tables = [
             each.curve().table(np.linspace(-1.5, 1.5, 15), 0.95) for each in (scores, replace(scores, expected=zeros))
         ]
@@ -118,7 +115,7 @@ def test_one_wild_dose_does_not_bend_the_curve():
     basis, y = DoseBasis.of(t, None), rng.normal(size=3000)
     shape = np.zeros((3000, len(basis.fit)))
     calm, wild = (
-        DoseScores(
+        DoseCorrection(
             Rows(t, y, np.ones(3000), None),
             basis,
             fitted,
@@ -130,7 +127,6 @@ def test_one_wild_dose_does_not_bend_the_curve():
             np.ones(3000),
             False,
             1.0,
-            np.zeros(()),
         )
         for fitted in (zeros, np.r_[500, zeros[1:]])
     )

@@ -5,6 +5,7 @@ from scipy.special import expit
 from sklearn.base import clone
 
 import deconfound as dc
+from deconfound.diagnostics.latent import losses
 from tests.conftest import run, within
 
 
@@ -33,7 +34,7 @@ def test_the_published_recipe_has_all_six_networks_and_no_interval(small):
     assert "No standard error or interval" in result.summary()
     assert result.to_dict()["std_error"] is None
     assert result.estimate == pytest.approx(result.individual_effects()["estimate"].mean())
-    assert {"covariate_adversary", "latent_adversary", "latent_reconstruction"} <= set(result._findings.latent.history)
+    assert {"covariate_adversary", "latent_adversary", "latent_reconstruction"} <= set(losses(result._analysis).frame)
 
 
 def test_divergence_is_an_error(small):

@@ -4,35 +4,37 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import deconfound as dc
 from deconfound.learners import blend
 from deconfound.learners.sample import Arms
-from deconfound.nuisance.crossfit import assign_folds, cross_fit
+from deconfound.nuisance.crossfit import cross_fit
+from deconfound.nuisance.folds import assign_folds
 from deconfound.nuisance.preparation import prepare
-from deconfound.nuisance.stack import members_of
+from deconfound.nuisance.stack import plan
+from deconfound.table.loading import load_study
 from deconfound.table.rows import Rows
 from deconfound.table.spec import Spec
-from deconfound.table.study import load_study
 from tests.conftest import run
 
 
 def test_no_prediction_comes_from_a_model_trained_on_its_row(small):
     study = load_study(small.assign(x9=[f"level{i % 100}" for i in range(300)]), Spec("t", "y", ("x*",)), 10)
-    rows, members = (
-        study.outline.rows,
-        members_of(dc.Stack([dc.CausalEGM(steps=100, sparsity=1), "splines", "trees"]), True, False),
-    )
+    rows, learners = study.rows, plan(dc.Stack([dc.CausalEGM(steps=100), "splines", "trees"]), study, 1)[0]
     folds = assign_folds(rows, Arms(2), False, 2, np.random.default_rng(0))
     changed = Rows(np.where(folds == 0, 1 - rows.t, rows.t), rows.y + 5 * (folds == 0), rows.weight, None)
-    before, after = (
-        cross_fit(members, replace(prepare(study, 1).problem, rows=r), folds[None], np.random.default_rng(0), 1)
-        for r in (rows, changed)
-    )
-    for name in ("outcome", "treatment"):
-        same = (getattr(before, name) == getattr(after, name))[0].all(2)
-        same = same[before.serving(name)]
+
+    def held_out(rows):
+        problem = replace(prepare(study, 1).problem, rows=rows)
+        targets = [problem.outcome(binary=False), problem.treatment()]
+        return cross_fit(learners, targets, problem, folds[None], rng=np.random.default_rng(0), n_jobs=1)
+
+    for before, after in zip(held_out(rows), held_out(changed), strict=True):
+        same = (before.held_out == after.held_out)[0].all(2)
         assert same[:, folds == 0].all()
         assert not same[:, folds == 1].all(1).any()
 
@@ -77,3 +79,23 @@ def test_a_users_learner_joins_the_stack_but_cannot_be_saved(simulation, tmp_pat
     with pytest.raises(dc.DeconfoundError, match="your own Oracle"):
         result.save(tmp_path / "model")
     assert not list(tmp_path.iterdir())
+
+
+class Spy(Ridge):
+    def fit(self, X, y, sample_weight=None):
+        assert np.ptp(sample_weight) > 0
+        return super().fit(X, y, sample_weight)
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [
+        make_pipeline(StandardScaler(), Spy()),
+        GridSearchCV(Spy(), {"alpha": [1, 2]}, cv=2, error_score="raise"),
+        GridSearchCV(make_pipeline(StandardScaler(), Spy()), {"spy__alpha": [1]}, cv=2, error_score="raise"),
+    ],
+)
+def test_sampling_weights_reach_a_wrapped_estimator(small, learner):
+    method = dc.Stack(["linear"], outcome=[learner], folds=2, repeats=1)
+    table = run(small.assign(w=1 + small.index % 3), weights="w", method=method).learners
+    assert table["outcome_loss"][1] == pytest.approx(table["outcome_loss"][0], rel=0.3)

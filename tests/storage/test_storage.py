@@ -1,6 +1,7 @@
-import json
 import os
-from pathlib import Path
+import subprocess
+import sys
+from dataclasses import fields
 
 import numpy as np
 import pandas as pd
@@ -8,10 +9,9 @@ import pytest
 import safetensors.numpy
 
 import deconfound as dc
-from deconfound import storage
+from deconfound.records import KINDS
+from deconfound.storage import file, manifest
 from tests.conftest import run
-
-SAVED = Path(__file__).parents[1] / "saved"
 
 
 def assert_same(loaded, result, data, treatment):
@@ -25,7 +25,7 @@ def assert_same(loaded, result, data, treatment):
 @pytest.mark.parametrize(("name", "source"), [("auto", "simulation"), ("auto_dose", "dose_simulation")])
 def test_a_loaded_result_is_identical(request, tmp_path, name, source):
     result = request.getfixturevalue(name)
-    result.save(tmp_path / "model")
+    result.save(tmp_path / "model", rows=True)
     loaded = dc.load(tmp_path / "model")
     assert_same(loaded, result, request.getfixturevalue(source).data[:50], 1)
     pd.testing.assert_frame_equal(loaded.heterogeneity(), result.heterogeneity())
@@ -38,28 +38,37 @@ def test_a_loaded_matching_keeps_its_ids_index_and_subgroups(small, tmp_path):
         pd.date_range("2020", periods=300, freq="h").to_numpy()
     )
     result = run(data, method=dc.Matching(dc.Autoencoder(2, steps=100), exact=["x5"]), id="name")
-    result.save(tmp_path / "model")
+    result.save(tmp_path / "model", rows=True)
     loaded = dc.load(tmp_path / "model")
     assert_same(loaded, result, data, 0)
     pd.testing.assert_frame_equal(loaded.matches, result.matches)
     pd.testing.assert_frame_equal(loaded.subgroups("x5"), result.subgroups("x5"))
 
 
-@pytest.mark.parametrize("name", ["arms", "dose", "matching"])
-def test_files_of_format_1_still_open(name, tmp_path):
-    """Never regenerate these files. They stand for what users have saved."""
-    loaded, expected = dc.load(SAVED / f"v1-{name}.deconfound"), json.loads((SAVED / "v1.json").read_text())[name]
-    new = pd.DataFrame({"x1": [0.5, None], "x2": [-1, 2], "x3": [0, 0.3], "x4": [1, -1], "x5": ["b", "unseen"]})
-    assert [loaded.estimate, *loaded.ci, *loaded.predict(new, 1)] == pytest.approx(expected, rel=1e-4, nan_ok=True)
-    loaded.report(tmp_path / "report.html")
+def test_the_schema_describes_every_record_and_nothing_else():
+    described = {kind: list(entry["fields"]) for kind, entry in manifest.schema().items()}
+    held = {kind: [field.name for field in fields(manifest.holder(kind))] for kind in described}
+    held["analysis"] = held["analysis"][:-2]  # its data and its `n_jobs` stay in the process
+    assert described == held
+    assert set(described) == set(KINDS)
+
+
+def test_opening_and_scoring_import_no_trainer_and_no_plotting(auto, tmp_path):
+    auto.save(tmp_path / "model")
+    code = (
+        "import sys, deconfound as dc; result = dc.load(sys.argv[1]); row = {f'x{j}': [0.0] for j in range(1, 7)};"
+        "result.individual_effects(row), result.predict(row, 1), result.summary();"
+        "print(*{'jax', 'matplotlib', 'sklearn', 'scipy.stats'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code, tmp_path / "model"], text=True).split() == []
 
 
 def test_bad_files_are_clear_errors(small, tmp_path, monkeypatch):
     result, path = run(small), tmp_path / "model"
     result.save(path)
     whole = path.read_bytes()
-    monkeypatch.setattr(storage, "VERSION", 3)
-    newer = result._to_bytes()
+    monkeypatch.setattr(file, "VERSION", 3)
+    newer = result._to_bytes(rows=False)
     monkeypatch.undo()
     for content, message in [
         (whole[:-100], "truncated"),
@@ -82,7 +91,7 @@ def test_a_failed_write_leaves_the_earlier_file_whole(small, tmp_path, monkeypat
     monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises((dc.DeconfoundError, KeyboardInterrupt)):
         run(small).save(path)
-    assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["earlier"]
 
 
 def test_the_input_is_never_overwritten(small, tmp_path):

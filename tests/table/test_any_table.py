@@ -6,8 +6,8 @@ import pyreadstat
 import pytest
 
 import deconfound as dc
+from deconfound.table.loading import load_study
 from deconfound.table.spec import Spec
-from deconfound.table.study import load_study
 
 SPEC = Spec("t", "y", ("amount", "day", "site"))
 ARMS = [("0", "1"), ("No", "Yes"), ("FALSE", "TRUE"), ("0.0", "1.0"), ("n", "Y")]
@@ -38,7 +38,7 @@ WRITERS = {
 
 def numbers_of(data):
     study = load_study(data, SPEC, 10)
-    rows, treatment = study.outline.rows, study.outline.treatment
+    rows, treatment = study.rows, study.outline.treatment
     return np.c_[rows.t != treatment.chosen, rows.y, study.design.take(np.arange(len(rows.t)))]
 
 

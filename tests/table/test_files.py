@@ -18,9 +18,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import deconfound as dc
+from deconfound.report.wording import sentence
 from deconfound.table import parsing
+from deconfound.table.loading import load_study
 from deconfound.table.spec import Spec
-from deconfound.table.study import load_study
 
 SPEC = Spec("t", "y", ("age", "city", "day"))
 
@@ -212,9 +213,9 @@ def test_partitions_keep_their_codes_and_a_part_may_not_lack_a_column(clean, tmp
 
 def test_intervals_and_uuids(clean, tmp_path):
     data = clean.assign(city=pd.qcut(clean["age"], 3), key=[uuid.UUID(int=k) for k in range(60)])
-    outline = load_study(data, Spec("t", "y", ("city",), id="key"), 10).outline
+    outline = load_study(data, Spec("t", "y", ("city",), id="key"), 10)
     assert sorted(outline.encoding.covariates[0].levels) == sorted(map(str, data["city"].cat.categories))
-    assert len(set(outline.ids)) == 60
+    assert len(set(outline.roster.ids)) == 60
     data.drop(columns="key").astype({"city": "interval"}).to_parquet(tmp_path / "data.parquet")
     assert len(load_study(tmp_path / "data.parquet", SPEC, 10).outline.encoding.covariates[1].levels) == 3
 
@@ -233,7 +234,7 @@ def test_a_workbook_is_read_as_it_is_seen(clean, tmp_path):
     outline = load_study(path, spec, 10).outline
     assert outline.digest == digest(data, spec)
     assert sorted(outline.encoding.covariates[1].levels) == ["1.1", "1.10", "1.2"]
-    assert "1 cells of 'age' hold the spreadsheet errors '#DIV/0!'" in outline.warnings[0]
+    assert "1 cells of 'age' hold the spreadsheet errors '#DIV/0!'" in sentence(outline.findings[0])
 
 
 @given(

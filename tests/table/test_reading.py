@@ -1,5 +1,7 @@
 """What values mean: amounts, codes, missing values, labels, totals and copies; and how new rows are checked."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -9,9 +11,10 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import deconfound as dc
 from deconfound import tasks
+from deconfound.report.wording import sentence
 from deconfound.table import design, parsing, sentinels
+from deconfound.table.loading import load_study
 from deconfound.table.spec import Spec
-from deconfound.table.study import load_study
 from tests.conftest import run
 
 ROWS = 300
@@ -26,7 +29,10 @@ def data():
 
 
 def outline(table, **options):
-    return load_study(table, Spec("t", "y", ("x*",), **options), 10).outline
+    """All that was read, in one object."""
+    study = load_study(table, Spec("t", "y", ("x*",), **options))
+    warnings = [sentence(each) for each in study.outline.findings]
+    return SimpleNamespace(**vars(study.outline), **vars(study.roster), rows=study.rows, warnings=warnings)
 
 
 def read(values):

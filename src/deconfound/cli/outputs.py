@@ -15,12 +15,14 @@ import pandas as pd
 from deconfound import files
 from deconfound.api import estimate
 from deconfound.cli.terminal import as_flags
+from deconfound.diagnostics.balance import covariates
 from deconfound.errors import DeconfoundError, listing
 from deconfound.report import text
 from deconfound.result import Result
 
 CHECKS = ("balance", "overlap", "sensitivity", "heterogeneity", "refute", "latent")
-TABLES = ("effects", "curve", "covariates", "individual_effects", "learners", "matches", "unmatched", *CHECKS)
+BY_ROW = ("individual_effects", "matches", "unmatched")
+TABLES = ("effects", "curve", "covariates", "learners", *BY_ROW, *CHECKS)
 NAMES = [
     *("report.html", "result.json", "study.toml", "model.deconfound"),
     *(f"{name}.csv" for name in TABLES),
@@ -63,21 +65,23 @@ def _place(data: Path, folder: Path) -> str:
         return data.resolve().as_posix()
 
 
-def write_folder(result: Result, folder: Path, data: Path | None) -> None:
-    """Draft every file, then move them all into place, so that a failure leaves an earlier run whole."""
+def write_folder(result: Result, folder: Path, data: Path | None, *, save_rows: bool = False) -> str:
+    """Draft every file, then move them all into place, so that a failure leaves an earlier run whole.
+
+    Returns the names of those that hold values row by row.
+    """
     from deconfound.report.page import Page
 
-    found = result._findings
+    analysis = result._analysis
     place = None if data is None else _place(data, folder)
-    page = Page(found, place)
+    page = Page(analysis, place)
     frames = {
         "effects": result.effects,
-        "covariates": found.covariates,
+        "covariates": covariates(analysis).frame,
         "individual_effects": result.individual_effects(),
     }
     optional: dict[str, Callable[[], pd.DataFrame]] = {
         "curve": result.curve,
-        "latent": result.latent,
         "learners": lambda: result.learners,
         "matches": lambda: result.matches,
         "unmatched": lambda: pd.DataFrame({"unit": result.unmatched}),
@@ -88,11 +92,11 @@ def write_folder(result: Result, folder: Path, data: Path | None) -> None:
     words = {
         "report.html": page.html(),
         "result.json": json.dumps(result.to_dict(), indent=2),
-        "study.toml": text.spec_toml(found, place),
+        "study.toml": text.spec_toml(analysis, place),
     }
     words |= {f"{name}.svg": svg for name, svg in page.figures.items()}
     writers: dict[str, Callable[[Path], object]] = {
-        "model.deconfound": lambda path: path.write_bytes(result._to_bytes())
+        "model.deconfound": lambda path: path.write_bytes(result._to_bytes(rows=save_rows))
     }
     writers |= {name: partial(Path.write_bytes, data=content.encode()) for name, content in words.items()}
     writers |= {f"{name}.csv": partial(files.write_csv, frame) for name, frame in (frames | page.diagnostics).items()}
@@ -101,6 +105,8 @@ def write_folder(result: Result, folder: Path, data: Path | None) -> None:
             write(stack.enter_context(files.replacing(folder / name)))
     for name in set(NAMES) - set(writers):  # an earlier run's curve must not pass for this one's
         (folder / name).unlink(missing_ok=True)
+    private = [f"{name}.csv" for name in BY_ROW if name in frames] + ["model.deconfound"] * save_rows
+    return ", ".join(private)
 
 
 def inspection_text(table: pd.DataFrame) -> str:

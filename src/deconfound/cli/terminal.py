@@ -14,7 +14,7 @@ from pathlib import Path
 from deconfound import files
 from deconfound.errors import DeconfoundError
 
-OPTIONS = "control|event|exclude|categorical|treatment_type|estimand|method|cluster"
+OPTIONS = "control|event|exclude|categorical|treatment_type|estimand|method|cluster|censored|competing|time"
 QUOTED = "|".join(rf"{mark}[^{mark}\\\n]*{mark}" for mark in "'\"")
 
 

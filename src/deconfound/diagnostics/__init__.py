@@ -1,1 +1,1 @@
-"""Checks on an estimate. Each gives a tidy table whose `attrs["verdict"]` says in words what it shows."""
+"""Checks on an estimate, computed when asked. Each gives a tidy table and findings that say what it shows."""

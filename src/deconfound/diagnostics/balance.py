@@ -1,37 +1,59 @@
 """How the covariates differ between arms, or vary with the dose, before and after adjustment."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from deconfound.diagnostics.verdict import with_verdict
-from deconfound.errors import listing
-from deconfound.estimators.aipw.correction import ArmScores
-from deconfound.estimators.dose.correction import DoseScores
-from deconfound.estimators.matching.matched import Matched
+from deconfound.analysis import Analysis, Table, remembered
+from deconfound.findings import finding
 from deconfound.inference.intervals import effective_size
-from deconfound.nuisance.crossfit import over_rows
-from deconfound.table.encoding import Feature
+from deconfound.inference.scores import Scores
+from deconfound.table.encoding import RARE, Encoding, Feature
+from deconfound.table.mapping import over_rows
 from deconfound.table.study import Study
 
 BALANCED = 0.1
 
 
-def _sums(groups: int, x: np.ndarray, group: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    out = np.zeros((1, groups, weights.shape[1] + 1, x.shape[1]))
+def _pooling(encoding: Encoding) -> tuple[list[Feature], sparse.csr_array]:
+    """The measures that may be shown, and the map to them from the matrix. A covariate's rare levels become one."""
+    measures: dict[object, Feature] = {}
+    places, loadings = [], []
+    for covariate in encoding.covariates:
+        for j, feature in zip(encoding.columns(covariate.name), covariate.features, strict=True):
+            if not feature.measured:
+                continue
+            if rare := feature.kind == "level" and feature.level in covariate.rare:
+                share = feature.centre + (measures[covariate.name].centre if covariate.name in measures else 0)
+                measures[covariate.name] = replace(feature, level=RARE, centre=share, scale=1.0)
+            else:
+                measures[j] = feature
+            places.append((j, covariate.name if rare else j))
+            loadings.append(feature.scale if rare else 1.0)
+    number = {key: k for k, key in enumerate(measures)}
+    index = np.array([(j, number[key]) for j, key in places], int).reshape(-1, 2).T
+    return list(measures.values()), sparse.csr_array((loadings, tuple(index)), (len(encoding.features), len(measures)))
+
+
+def _sums(groups: int, pooling: sparse.csr_array, x: np.ndarray, group: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    out, as_they_are = np.zeros((1, groups, weights.shape[1] + 1, pooling.shape[1])), pooling.shape[1] == x.shape[1]
     for k in range(groups):
         own, weight = x[group == k].astype(float), weights[group == k]
+        own = own * pooling.diagonal() if as_they_are else own @ pooling
         out[0, k, :-1], out[0, k, -1] = weight.T @ own, weight[:, 0] @ np.square(own, out=own)
     return out
 
 
-def _moments(study: Study, group: np.ndarray, weights: np.ndarray, n_jobs: int | None) -> np.ndarray:
-    """(group, weight, column): sums under each weight, then sums of squares under the first."""
-    jobs = [(partial(_sums, int(group.max()) + 1), None)]
-    return np.sum(
-        [values.sum(0) for *_, values in over_rows("Balance", study.design, jobs, [group, weights], n_jobs)], 0
-    )
+def _moments(analysis: Analysis, group: np.ndarray, weights: np.ndarray) -> tuple[list[Feature], np.ndarray]:
+    """The measures, and (group, weight, measure): their sums under each weight, then of squares under the first."""
+    design = analysis.origin("balance()").study.design
+    measures, pooling = _pooling(design.encoding)
+    jobs = [(partial(_sums, int(group.max()) + 1, pooling), None)]
+    parts = over_rows("Balance", design, jobs, [group, weights], analysis.n_jobs)
+    return measures, np.sum([values.sum(0) for *_, values in parts], 0)
 
 
 def _among_present(features: list[Feature], mean: np.ndarray, square: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -63,75 +85,72 @@ def _whole(codes: dict[str, np.ndarray], weight: np.ndarray, shares: np.ndarray)
     return pd.DataFrame(lines, columns=["covariate", "before", "after"]).astype({"before": float, "after": float})
 
 
-def balance(
-    study: Study, scores: ArmScores | DoseScores | Matched, n_jobs: int | None
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The balance table, and the table of covariates by arm."""
-    outline, rows = study.outline, scores.rows
-    features, levels = outline.encoding.features, outline.treatment.levels
-    shown = np.array([f.measured for f in features])
-    labels, sign = np.array([f.label for f in features], object), np.sign([f.scale for f in features])
-    if isinstance(scores, DoseScores):
-        doses = np.c_[rows.t - np.average(rows.t, weights=rows.weight), scores.surprise()]
-        doses /= np.sqrt(np.average(doses**2, 0, rows.weight))
-        group, weights = (np.zeros(len(doses), np.int8), rows.weight[:, None] * np.c_[np.ones(len(doses)), doses])
-    else:
-        group, weights = rows.t.astype(np.int8), np.c_[rows.weight, rows.weight * scores.balancing]
-    totals = np.stack([np.bincount(group, column) for column in weights.T], 1)
-    sums = _moments(study, group, weights, n_jobs)
-    mean, square = sums[:, 0] / totals[:, :1], sums[:, -1] / totals[:, :1]
-    variance = (square - mean**2).clip(0)
-
-    described, binary = {"covariate": labels}, np.array([f.binary for f in features])
-    for arm in outline.treatment.order or [0]:
-        suffix = f": {levels[arm]}" if levels else ""
-        described[f"mean{suffix}"], spread = _among_present(features, mean[arm], square[arm])
-        described[f"sd{suffix}"] = np.where(binary, np.nan, spread)
-
+def _codes(study: Study) -> dict[str, np.ndarray]:
+    features = study.design.encoding.features
     coded = [j for j, feature in enumerate(features) if feature.kind == "code"]
-    numbers = study.design.take(np.arange(len(group)), np.array(coded)).astype(int) + 1 if coded else np.zeros((0, 0))
-    codes = {features[j].column: column for j, column in zip(coded, numbers.T, strict=True)}
-    if isinstance(scores, DoseScores):
-        before, after = sign * sums[0, 1:3] / totals[0, 0] / np.sqrt(variance[0] + 1e-12)
-        table = pd.DataFrame({"covariate": labels, "before": before, "after": after})[shown]
-        shares = (rows.weight / rows.weight.sum())[:, None] * doses
-        table = pd.concat([table, _whole(codes, rows.weight, shares)])
-    else:
-        sizes = np.array([effective_size(rows.weight[group == arm]) for arm in range(len(levels))])
-        variance = variance * np.where(binary, 1, (sizes / np.maximum(sizes - 1, 1))[:, None])
-        adjusted, control, parts = sums[:, 1] / totals[:, 1:], scores.control, []
-        for arm in outline.treatment.order[1:]:
-            spread = variance[{"att": [arm], "atc": [control]}.get(scores.estimand, [arm, control])].mean(0)
-            unit = sign / np.sqrt(np.where(spread > 1e-6, spread, 1))  # else the whole table's SD
-            columns = {"covariate": labels, **({"arm": levels[arm]} if len(levels) > 2 else {})}
-            before, after = (mean[arm] - mean[control]) * unit, (adjusted[arm] - adjusted[control]) * unit
-            parts.append(pd.DataFrame(columns | {"before": before, "after": after})[shown])
-            shares = weights / totals[group] * ((group == arm).astype(float) - (group == control))[:, None]
-            parts.append(_whole(codes, rows.weight, shares).assign(**{k: v for k, v in columns.items() if k == "arm"}))
-        table = pd.concat(parts)
-    table, texts = (
-        table.reset_index(drop=True).infer_objects(),
-        [c.name for c in outline.encoding.covariates if c.vocabulary],
-    )
-    return with_verdict(table, _verdict(table, scores, texts)), pd.DataFrame(described)[shown].reset_index(drop=True)
+    numbers = study.design.take(np.arange(len(study.rows.t)), np.array(coded)) if coded else np.zeros((0, 0))
+    return {features[j].column: column.astype(int) + 1 for j, column in zip(coded, numbers.T, strict=True)}
 
 
-def _verdict(table: pd.DataFrame, scores: ArmScores | DoseScores | Matched, texts: list[str]) -> str:
-    measure = "correlation with the dose" if isinstance(scores, DoseScores) else "standardised difference"
+def _correlations(analysis: Analysis, scores: Scores, codes: dict[str, np.ndarray]) -> pd.DataFrame:
+    weight, t = scores.rows.weight, scores.rows.t
+    doses = np.c_[t - np.average(t, weights=weight), scores.treatment_residual]
+    shares = (weight / weight.sum())[:, None] * np.c_[np.ones(len(t)), doses / np.sqrt(np.average(doses**2, 0, weight))]
+    measures, [[mean, *products, square]] = _moments(analysis, np.zeros(len(t), np.int8), shares)
+    before, after = np.sign([f.scale for f in measures]) * products / np.sqrt((square - mean**2).clip(0) + 1e-12)
+    table = pd.DataFrame({"covariate": [f.label for f in measures], "before": before, "after": after})
+    return pd.concat([table, _whole(codes, weight, shares[:, 1:])])
+
+
+def _differences(analysis: Analysis, scores: Scores, codes: dict[str, np.ndarray]) -> pd.DataFrame:
+    rows, treatment, control, parts = scores.rows, analysis.outline.treatment, scores.control, []
+    group, weights = rows.t.astype(np.int8), np.c_[rows.weight, rows.weight * scores.balancing]
+    shares = weights / np.stack([np.bincount(group, column) for column in weights.T], 1)[group]
+    measures, moments = _moments(analysis, group, shares)
+    mean, adjusted, square = moments.transpose(1, 0, 2)
+    sizes = np.array([effective_size(rows.weight[group == arm]) for arm in range(len(mean))])
+    bessel = np.where([f.binary for f in measures], 1, (sizes / np.maximum(sizes - 1, 1))[:, None])
+    variance, sign = (square - mean**2).clip(0) * bessel, np.sign([f.scale for f in measures])
+    for arm in treatment.order[1:]:
+        spread = variance[{"att": [arm], "atc": [control]}.get(analysis.outline.spec.estimand, [arm, control])].mean(0)
+        unit = sign / np.sqrt(np.where(spread > 1e-6, spread, 1))  # else the whole table's SD
+        named = {"arm": treatment.levels[arm]} if len(mean) > 2 else {}
+        sides = {"before": (mean[arm] - mean[control]) * unit, "after": (adjusted[arm] - adjusted[control]) * unit}
+        parts.append(pd.DataFrame({"covariate": [f.label for f in measures]} | named | sides))
+        signed = shares * ((group == arm).astype(float) - (group == control))[:, None]
+        parts.append(_whole(codes, rows.weight, signed).assign(**named))
+    return pd.concat(parts)
+
+
+@remembered
+def balance(analysis: Analysis) -> Table:
+    """Standardised differences, or correlations with a dose, before and after adjustment."""
+    origin, outline = analysis.origin("balance()"), analysis.outline
+    measure = _differences if outline.treatment.levels else _correlations
+    table = measure(analysis, origin.fit.scores, _codes(origin.study)).reset_index(drop=True).infer_objects()
     before, after = table["before"].abs(), table["after"].abs()
-    facts = (
-        f"The largest {measure} was {before.max():.2f} ({table['covariate'][before.idxmax()]}), and is now "
-        f"{after.max():.2f} ({table['covariate'][after.idxmax()]})."
+    texts = [covariate.name for covariate in outline.encoding.covariates if covariate.vocabulary]
+    largest = finding(
+        "largest_difference" if outline.treatment.levels else "largest_correlation",
+        before=[before.max(), table["covariate"][before.idxmax()]],
+        after=[after.max(), table["covariate"][after.idxmax()]],
     )
-    if texts:
-        facts += (
-            f" The text in {listing(texts)} is checked by its topics only, so a single word may still be unbalanced."
-        )
+    facts = [largest] + [finding("text_by_topics", names=texts)] * bool(texts)
     if after.max() <= BALANCED:
-        return f"All {'measures' if texts else 'covariates'} are balanced to within {BALANCED}. {facts}"
-    remedy = "Matching's bias correction, if on, removes only its linear part." if isinstance(scores, Matched) else (
-        "The estimate relies on the outcome model to adjust for what remains."
-    )  # fmt: skip
-    return (
-        f"{(after > BALANCED).sum():,} of {len(table):,} measures exceed {BALANCED} after adjustment. {facts} {remedy}"
-    )
+        return Table(table, [finding("balanced", whole=not texts, limit=BALANCED), *facts])
+    verdict = finding("unbalanced", measures=int((after > BALANCED).sum()), of=len(table), limit=BALANCED)
+    return Table(table, [verdict, *facts, finding("rest_to_the_model")])
+
+
+@remembered
+def covariates(analysis: Analysis) -> Table:
+    """Each measure's mean and standard deviation, by arm."""
+    rows, treatment = analysis.origin("The table of covariates").study.rows, analysis.outline.treatment
+    group = (rows.t * bool(treatment.levels)).astype(np.int8)
+    measures, moments = _moments(analysis, group, (rows.weight / np.bincount(group, rows.weight)[group])[:, None])
+    described: dict[str, object] = {"covariate": [f.label for f in measures]}
+    for arm in treatment.order or [0]:
+        suffix = f": {treatment.levels[arm]}" if treatment.levels else ""
+        described[f"mean{suffix}"], spread = _among_present(measures, *moments[arm])
+        described[f"sd{suffix}"] = np.where([f.binary for f in measures], np.nan, spread)
+    return Table(pd.DataFrame(described))

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from deconfound.diagnostics.verdict import with_verdict
-from deconfound.estimators.aipw.correction import ArmScores
-from deconfound.estimators.dose.correction import DoseScores
+from deconfound.analysis import Analysis, Table, remembered
+from deconfound.errors import DeconfoundError
+from deconfound.findings import finding
 from deconfound.inference.effects import effect_row
 from deconfound.inference.intervals import Estimate, clustered, summarise
 from deconfound.table.rows import Rows
@@ -19,15 +19,6 @@ GROUPS = 5
 CROSS_FIT = np.sqrt(2)
 
 
-def _pseudo(scores: ArmScores | DoseScores, arm: int, predicted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Doubly robust scores and their weights: a group's effect is the ratio of their sums."""
-    if isinstance(scores, DoseScores):
-        surprise = scores.surprise()
-        return surprise * scores.response * scores.residual + surprise**2 * predicted, surprise**2
-    each = scores.scores()
-    return each[:, arm] - each[:, scores.control], scores.target
-
-
 def _weighted(values: np.ndarray, score: np.ndarray, mass: np.ndarray, rows: Rows) -> Estimate:
     """The mass-weighted covariance of `values` with the effect."""
     centred = values - mass @ values / mass.sum()
@@ -35,19 +26,32 @@ def _weighted(values: np.ndarray, score: np.ndarray, mass: np.ndarray, rows: Row
     return summarise(terms.sum(), CROSS_FIT * clustered(terms - terms.sum() * mass / mass.sum(), rows))
 
 
-def heterogeneity(
-    scores: ArmScores | DoseScores, contrasts: dict[int, str], held_out: np.ndarray, folds: np.ndarray, level: float
-) -> pd.DataFrame:
-    some = np.flatnonzero(~np.isnan(held_out[:, 0]))
+@remembered
+def heterogeneity(analysis: Analysis) -> Table:
+    """The calibration of the CATE, its rank-weighted effect, and the effect in each fifth of it.
+
+    See Chernozhukov, Demirer, Duflo and Fernández-Val, "Generic Machine Learning Inference on Heterogeneous Treatment
+    Effects in Randomized Experiments", and Yadlowsky and others, "Evaluating Treatment Prioritization Rules via
+    Rank-Weighted Average Treatment Effects".
+    """
+    scores, contrasts, level = (
+        analysis.by_row("heterogeneity()").scores,
+        analysis.contrasts,
+        analysis.outline.spec.level,
+    )
+    if scores.cate is None or scores.folds is None:
+        raise DeconfoundError("The test of heterogeneity needs held-out predictions of effects. Use method='auto'.")
+    some = np.flatnonzero(~np.isnan(scores.cate[:, 0]))
     lines: list[dict[str, Any]] = []
-    rows, fold, verdicts = scores.rows.only(some), folds[0, some], []
-    limit = 1.0 if isinstance(scores, ArmScores) and scores.binary else np.inf
-    # Rows count as far as they have peers in each arm; elsewhere a score only repeats the prediction.
-    scores = replace(scores, estimand="overlap") if isinstance(scores, ArmScores) else scores
+    rows, fold, findings = scores.rows.only(some), scores.folds[0, some], []
+    (by_contrast, population), limit = scores.on_overlap(), 1.0 if scores.binary else np.inf
     for arm, contrast in contrasts.items():
-        predicted = held_out[:, sorted(contrasts).index(arm)]
-        score, mass = (rows.weight * each[some] for each in _pseudo(scores, arm, predicted))
-        predicted = predicted[some]
+        column = scores.treated.index(arm)
+        predicted, score, mass = (
+            scores.cate[some, column],
+            rows.weight * by_contrast[some, column],
+            rows.weight * population[some],
+        )
         # Folds' models differ in their average effect, which is no variation between rows.
         centred = predicted - (np.bincount(fold, mass * predicted) / (np.bincount(fold, mass) + 1e-300))[fold]
         spread = np.average(centred**2, weights=mass)
@@ -72,13 +76,6 @@ def heterogeneity(
                 lines.append(
                     {"contrast": contrast, "quantity": f"fifth {k + 1}", "predicted": mean} | line | {"p_value": np.nan}
                 )
-        chance = "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
-        verdict = (
-            f"The effect varies between rows ({chance}): predicted differences hold up on held-out rows, with a "
-            f"calibration slope of {slope.value:.2f} (1 is ideal)."
-            if p_value < 1 - level
-            else f"There is no evidence that the effect varies between rows ({chance}). "
-            "That does not prove it constant."
-        )
-        verdicts.append(f"For {contrast}: {verdict}" if len(contrasts) > 1 else verdict)
-    return with_verdict(pd.DataFrame(lines), " ".join(verdicts))
+        findings += [finding("for_contrast", contrast=contrast)] * (len(contrasts) > 1)
+        findings.append(finding("varies" if p_value < 1 - level else "no_variation", p=p_value, slope=slope.value))
+    return Table(pd.DataFrame(lines), findings)

@@ -1,62 +1,75 @@
 """What a CausalEGM has learned: its losses, its latent blocks, and which covariates feed each."""
 
-from dataclasses import dataclass
-from typing import Self
-
 import numpy as np
 import pandas as pd
 
-from deconfound.diagnostics.verdict import with_verdict
+from deconfound.analysis import Analysis, Table, remembered
+from deconfound.errors import DeconfoundError
+from deconfound.findings import finding
 from deconfound.learners.egm.model import EGMModel
 from deconfound.learners.nets import layers
-from deconfound.nuisance.crossfit import Fitted
-from deconfound.table.study import Study
+from deconfound.nuisance.models import Fitted
 
 BLOCKS = ("z0", "z1", "z2", "z3")
 ROWS = 500
 
 
-@dataclass(frozen=True)
-class Latent:
-    history: pd.DataFrame
-    codes: pd.DataFrame  # the leading direction of each block, for some rows, and their treatment
-    feeds: pd.DataFrame
+def input_shares(model: EGMModel, x: np.ndarray) -> np.ndarray:
+    entry, *rest = model.nets["E"]
+    hidden, activation = (model.scaler(x) @ entry["w"] + entry["b"]).astype(float), model.config.activation
+    tail = [{"w": np.eye(hidden.shape[1]), "b": np.zeros(hidden.shape[1])}, *rest]
+    here = layers.forward_with_shortcut(tail, hidden, activation)
+    slopes = np.stack([layers.forward_with_shortcut(tail, hidden + 1e-3 * a, activation) - here for a in tail[0]["w"]])
+    blocks = [own.reshape(len(own), -1) for own in np.split(slopes, np.cumsum(model.config.latent)[:-1], axis=2)]
+    energy = np.stack([((entry["w"] @ (own @ own.T)) * entry["w"]).sum(1) for own in blocks], 1)
+    return energy / (energy.sum(0) + 1e-300)
 
-    @classmethod
-    def of(cls, study: Study, fitted: Fitted) -> Self:
-        model, rows = fitted.model, study.outline.rows
-        assert isinstance(model, EGMModel)
-        arms = len(study.outline.treatment.levels)
-        groups = [np.flatnonzero(rows.t == arm) for arm in range(arms)] or [np.arange(len(rows.t))]
-        index = np.concatenate([group[:100_000][:: 1 + len(group[:100_000]) * len(groups) // ROWS] for group in groups])
-        x = fitted.features(study.design.take(index))
-        z, (entry, *rest) = model.encode(x), model.nets["E"]
 
-        # The Jacobian, by differences at the first layer's outputs, which are far fewer than its inputs.
-        hidden, step = (model.scaler(x) @ entry["w"] + entry["b"]).astype(float), 1e-3
-        tail = [{"w": np.eye(hidden.shape[1]), "b": np.zeros(hidden.shape[1])}, *rest]
-        here = layers.forward_with_shortcut(tail, hidden, model.config.activation)
-        slopes = np.stack(
-            [
-                layers.forward_with_shortcut(tail, hidden + step * axis, model.config.activation) - here
-                for axis in tail[0]["w"]
-            ]
-        )
+def _network(analysis: Analysis) -> tuple[Fitted, EGMModel]:
+    fitted = analysis.source and analysis.source.fit.egm
+    if not fitted or not isinstance(fitted.model, EGMModel):
+        raise DeconfoundError("This method trained no CausalEGM.")
+    return fitted, fitted.model
 
-        names = fitted.features.sources([feature.column for feature in study.outline.encoding.features])
-        codes, feeds, ends = {"treatment": rows.t[index]}, {}, np.r_[0, np.cumsum(model.config.latent)]
-        for block, start, stop in zip(BLOCKS, ends, ends[1:], strict=False):
-            if stop > start:
-                own = slopes[:, :, start:stop].reshape(len(slopes), -1)
-                energy = ((entry["w"] @ (own @ own.T)) * entry["w"]).sum(1)
-                feeds[block] = energy / (energy.sum() + 1e-300)
-                centred = z[:, start:stop] - z[:, start:stop].mean(0)
-                codes[block] = centred @ np.linalg.svd(centred, full_matrices=False)[2][0]
-        table = pd.DataFrame(feeds).groupby(pd.Series(names, name="covariate")).sum()
-        table = table.iloc[np.argsort(-table.max(axis=1).to_numpy(), kind="stable")].reset_index()
-        verdict = (
-            f"The shared block z0 draws most on {', '.join(table.nlargest(3, 'z0')['covariate'])}. The outcome "
-            "network also reads z1 and the treatment network z2; nothing forces a confounder into z0, so these "
-            "shares describe the model and do not identify confounders."
-        )
-        return cls(pd.DataFrame(model.history), pd.DataFrame(codes), with_verdict(table, verdict))
+
+def _some_rows(analysis: Analysis) -> tuple[np.ndarray, np.ndarray]:
+    """The network's inputs and the treatment, for about as many rows of each arm."""
+    fitted, study = _network(analysis)[0], analysis.origin("latent()").study
+    t, arms = study.rows.t, len(study.outline.treatment.levels)
+    groups = [np.flatnonzero(t == arm)[:100_000] for arm in range(arms)] or [np.arange(len(t))[:100_000]]
+    index = np.concatenate([group[:: 1 + len(group) * len(groups) // ROWS] for group in groups])
+    return fitted.features(study.design.take(index)), t[index]
+
+
+@remembered
+def latent(analysis: Analysis) -> Table:
+    """Each covariate's share in each block."""
+    fitted, model = _network(analysis)
+    names = fitted.features.sources([feature.column for feature in analysis.outline.encoding.features])
+    shares = pd.DataFrame(input_shares(model, _some_rows(analysis)[0]), columns=BLOCKS)
+    table = shares.loc[:, np.array(model.config.latent) > 0].groupby(pd.Series(names, name="covariate")).sum()
+    table = table.iloc[np.argsort(-table.max(axis=1).to_numpy(), kind="stable")].reset_index()
+    return Table(table, [finding("latent", leaders=table.nlargest(3, "z0")["covariate"].tolist())])
+
+
+@remembered
+def losses(analysis: Analysis) -> Table:
+    return Table(pd.DataFrame(_network(analysis)[1].history))
+
+
+@remembered
+def confounder_block(analysis: Analysis) -> Table:
+    """Where the arms lie along the main direction of z0."""
+    model, (x, t) = _network(analysis)[1], _some_rows(analysis)
+    z = model.encode(x)[:, : model.config.latent[0]]
+    z = z - z.mean(0)
+    return spread_by_treatment(z @ np.linalg.svd(z, full_matrices=False)[2][0], t, analysis.outline.treatment.levels)
+
+
+def spread_by_treatment(values: np.ndarray, t: np.ndarray, levels: list[str]) -> Table:
+    """`group, p10, p25, p50, p75, p90`, by arm or by third of the doses."""
+    names = np.array(levels or ["lowest third", "middle third", "highest third"])
+    groups = t.astype(int) if levels else np.argsort(np.argsort(t, kind="stable")) * 3 // len(t)
+    table = pd.Series(values).groupby(groups).quantile(np.array([0.1, 0.25, 0.5, 0.75, 0.9])).unstack()
+    table = table.set_axis(["p10", "p25", "p50", "p75", "p90"], axis=1).set_axis(names[table.index])
+    return Table(table.reset_index(names="group"))

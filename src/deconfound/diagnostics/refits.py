@@ -5,36 +5,37 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from deconfound.analysis import Findings, estimates_of, exposures_of
-from deconfound.diagnostics.verdict import with_verdict
-from deconfound.errors import DeconfoundError, listing
-from deconfound.estimators import methods
+from deconfound.analysis import Analysis, Table, remembered
+from deconfound.diagnostics.sensitivity import BiasBound
+from deconfound.errors import DeconfoundError
 from deconfound.estimators.fit import Fit
+from deconfound.findings import finding
 from deconfound.inference.effects import effect_row
 from deconfound.inference.intervals import quantile
 from deconfound.table.design import HELD_CELLS, Design
 from deconfound.table.encoding import Covariate, Encoding, Feature
+from deconfound.table.loading import check_sizes
 from deconfound.table.spec import Names
-from deconfound.table.study import Study, check_sizes
+from deconfound.table.study import Study
 
 SUBSETS, SUBSET_SHARE = 3, 0.8
 
 
 def _some_rows(study: Study, share: float, rng: np.random.Generator) -> Study:
     """A random share of the clusters, in memory, and no more than fit there."""
-    outline, (count, columns) = study.outline, study.design.shape
-    unit = np.arange(count) if outline.rows.cluster is None else outline.rows.cluster
+    rows, (count, columns) = study.rows, study.design.shape
+    unit = np.arange(count) if rows.cluster is None else rows.cluster
     wanted = (rng.permutation(unit.max() + 1) < min(share, HELD_CELLS / 2 / (count * columns)) * (unit.max() + 1))[unit]
     return study.only(wanted)
 
 
 def _with_columns(study: Study, x: np.ndarray, covariates: list[Covariate]) -> Study:
-    encoding, rows, names = Encoding(covariates), study.outline.rows, {covariate.name for covariate in covariates}
+    encoding, rows, names = Encoding(covariates), study.rows, {covariate.name for covariate in covariates}
     if rows.groups is not None:
         kept = [grouping.name in names for grouping in study.outline.encoding.groupings]
         rows = replace(rows, groups=rows.groups[:, kept] if any(kept) else None)
     return replace(
-        study, outline=replace(study.outline, encoding=encoding, rows=rows), design=Design.of_matrix(x, encoding)
+        study, outline=replace(study.outline, encoding=encoding), rows=rows, design=Design.of_matrix(x, encoding)
     )
 
 
@@ -43,13 +44,13 @@ def _matrix(study: Study) -> np.ndarray:
 
 
 def _placebo(study: Study, rng: np.random.Generator) -> Study:
-    rows = study.outline.rows
+    rows = study.rows
     t = rng.permutation(rows.t)
     if rows.cluster is not None:
         of_cluster = rows.t[np.unique(rows.cluster, return_index=True)[1]]
         if (of_cluster[rows.cluster] == rows.t).all():  # whole clusters were treated, so shuffle those
             t = rng.permutation(of_cluster)[rows.cluster]
-    return replace(study, outline=replace(study.outline, rows=replace(rows, t=t)))
+    return replace(study, rows=replace(rows, t=t))
 
 
 def _with_noise(study: Study, rng: np.random.Generator) -> Study:
@@ -60,63 +61,52 @@ def _with_noise(study: Study, rng: np.random.Generator) -> Study:
     )
 
 
-def _refit(study: Study, method: methods.Method, seed: int, n_jobs: int | None) -> Fit:
+def _refit(analysis: Analysis, study: Study, seed: int) -> Fit:
     outline = replace(study.outline, spec=replace(study.outline.spec, seed=seed))
-    check_sizes(outline.rows, outline.treatment, outline.outcome, 3)
-    return methods.run(replace(study, outline=outline), method, n_jobs)
+    check_sizes(study.rows, outline.treatment, outline.outcome, 3)
+    return analysis.origin("A refit").estimator.fit(replace(study, outline=outline), analysis.n_jobs)
 
 
-def refute(findings: Findings, study: Study, method: methods.Method, n_jobs: int | None) -> pd.DataFrame:
-    spec, lines = study.outline.spec, []
+@remembered
+def refute(analysis: Analysis) -> Table:
+    study, spec, lines = analysis.origin("refute()").study, analysis.outline.spec, []
     rng = np.random.default_rng([spec.seed, 1])
     checks = {"placebo treatment": (1.0, _placebo), "random covariate": (1.0, _with_noise)}
     for check in [*checks, *(f"subset {k + 1}" for k in range(SUBSETS))]:
         share, alter = checks.get(check, (SUBSET_SHARE, lambda study, rng: study))
-        found = estimates_of(
-            _refit(alter(_some_rows(study, share, rng), rng), method, int(rng.integers(2**31)), n_jobs)
-        )
-        for arm, contrast in findings.contrasts.items():
-            each, expected = found[arm], 0.0 if alter is _placebo else findings.estimates[arm].value
+        altered = alter(_some_rows(study, share, rng), rng)
+        found = _refit(analysis, altered, int(rng.integers(2**31))).answer.means[0].differences()
+        for arm, contrast in analysis.contrasts.items():
+            each, expected = found[arm], 0.0 if alter is _placebo else analysis.estimates[arm].value
             # Stricter than the intervals, or one sound study in twenty would fail its placebo.
-            passed = abs(each.value - expected) <= quantile(1 - 0.01 / len(found), each.df) * each.error
-            line = (
-                {"check": check}
-                | effect_row(contrast, each, spec.level)
-                | {"expected": expected, "passed": bool(passed)}
-            )
-            lines.append({name: value for name, value in line.items() if name != "p_value"})
-    table = pd.DataFrame(lines)
-    if findings.method.kind == "plug-in":
-        return with_verdict(
-            table.drop(columns="passed"),
-            "With no standard errors there is no test. Compare each estimate with `expected`.",
-        )
-    failed = table["check"][~table["passed"]].unique()
-    return with_verdict(
-        table,
-        f"Failed: {listing(failed)}. The estimate is unstable or its interval too narrow; do not rely on it."
-        if len(failed)
-        else "All checks passed: a shuffled treatment shows no effect, and neither a random covariate nor "
-        "dropping rows moves "
-        "the estimate. These checks cannot detect an unmeasured confounder.",
-    )
+            passed = abs(each.value - expected) <= quantile(1 - 0.01 / len(found), each.df) * each.std_error
+            line = {"check": check} | effect_row(contrast, each, spec.level)
+            lines.append(line | {"expected": expected, "passed": bool(passed)})
+    table = pd.DataFrame(lines).drop(columns="p_value")
+    if not analysis.has_interval:
+        return Table(table.drop(columns="passed"), [finding("refutation_untested")])
+    failed = table["check"][~table["passed"]].unique().tolist()
+    return Table(table, [finding("refuted", checks=failed) if failed else finding("not_refuted")])
 
 
-def benchmarks(
-    study: Study, method: methods.Method, names: list[str], n_jobs: int | None
-) -> dict[int, list[tuple[str, float, float]]]:
-    """For each contrast, each named covariate's strength, by fitting without it."""
-    seed, covariates = study.outline.spec.seed, study.outline.encoding.covariates
+def _bounds(fit: Fit) -> dict[int, BiasBound]:
+    return {arm: BiasBound.of(each, fit.scores, arm) for arm, each in fit.answer.means[0].differences().items()}
+
+
+@remembered
+def refitted_benchmarks(analysis: Analysis, *names: str) -> Table:
+    """`arm, covariate, cf_y, cf_d`: each named covariate's strength, by fitting without it."""
+    study, seed = analysis.origin("A benchmark").study, analysis.outline.spec.seed
+    covariates, lines = study.outline.encoding.covariates, []
     known = Names([covariate.name for covariate in covariates])
     groups = {name: set(known.expand([name], "benchmark, which must be a covariate")) for name in names}
     if any(len(group) == len(covariates) for group in groups.values()):
         raise DeconfoundError("A benchmark must leave at least one covariate to fit with.")
     study = _some_rows(study, 1.0, np.random.default_rng(seed))
-    long, x = exposures_of(_refit(study, method, seed, n_jobs)), _matrix(study)
-    found: dict[int, list[tuple[str, float, float]]] = {arm: [] for arm in long}
+    long, x = _bounds(_refit(analysis, study, seed)), _matrix(study)
     for name, group in groups.items():
         kept = [feature.column not in group for feature in study.outline.encoding.features]
         without = _with_columns(study, np.ascontiguousarray(x[:, kept]), [c for c in covariates if c.name not in group])
-        for arm, short in exposures_of(_refit(without, method, seed, n_jobs)).items():
-            found[arm].append((f"as strong as {name}", *long[arm].gains_over(short)))
-    return found
+        for arm, short in _bounds(_refit(analysis, without, seed)).items():
+            lines.append((arm, name, *long[arm].gains_over(short)))
+    return Table(pd.DataFrame(lines, columns=["arm", "covariate", "cf_y", "cf_d"]))

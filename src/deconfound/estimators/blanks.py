@@ -5,10 +5,11 @@ estimators regress the effect on the score and read it at 0. The slope is 1 if c
 value was never measured and so could not sway the treatment, and something else if blankness depends on the value.
 """
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
+
+from deconfound.records import saved_as
 
 # The slopes' normal priors. They matter only where the data cannot tell the slope, and so the score is small or hardly
 # varies: there they keep a harmless blank column from costing precision.
@@ -17,6 +18,7 @@ SEPARATE = (0.0, 0.5)  # each column may have gone blank for a reason of its own
 CURVATURE = (0.0, 0.2)  # correlated confounders stand in for one another, so two blanks hide more than twice one
 
 
+@saved_as("blank score")
 @dataclass(frozen=True)
 class Hidden:
     """The map from encoded covariates to the score's terms."""
@@ -65,6 +67,3 @@ class Blanks:
         # If the covariates foretell the terms, nothing tells bias from a true difference, and the slopes are 0.
         ridge = 1e-3 * (share @ terms[:, 0] ** 2 + 1e-300) / self.prior[1]
         return np.linalg.solve(gram + np.diag(ridge), lever @ effects)
-
-    def only(self, wanted: np.ndarray) -> Self:
-        return replace(self, terms=self.terms[:, wanted], residuals=self.residuals[:, wanted])

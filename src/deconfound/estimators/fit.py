@@ -1,47 +1,71 @@
-"""What a method hands back, whichever method it is."""
+"""What an estimator is, and what it hands back."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 import pandas as pd
 
-from deconfound.estimators.aipw.correction import ArmScores
-from deconfound.estimators.dose.correction import Curve, DoseScores
-from deconfound.estimators.matching.matched import Matched
-from deconfound.inference.effects import ArmMeans
-from deconfound.nuisance.crossfit import Fitted, over_rows
-from deconfound.table.design import Design
+from deconfound.findings import Finding
+from deconfound.inference.curves import Curve
+from deconfound.inference.effects import Means
+from deconfound.inference.scores import Scores
+from deconfound.records import saved_as
+from deconfound.table.study import Study
+
+if TYPE_CHECKING:  # a saved result has no use for what trains models
+    from deconfound.nuisance.fitting import Nuisance
+    from deconfound.nuisance.models import Fitted
+    from deconfound.nuisance.swaps import Probe
 
 
 class Predictor(Protocol):
+    """Answers questions about new rows, from their encoded covariates."""
+
     def effects(self, x: np.ndarray) -> np.ndarray:
-        """A column for each arm but the control, or one for the slope of a dose."""
+        """The CATE: a column for each arm but the control, or one for the slope of a dose."""
 
     def predict(self, x: np.ndarray, t: np.ndarray) -> np.ndarray: ...
 
 
+class Matches(Protocol):
+    def pairs(self) -> pd.DataFrame: ...
+
+    def unmatched(self) -> np.ndarray: ...
+
+
+@saved_as("answer")
+@dataclass(frozen=True)
+class Answer:
+    """The estimates, which hold no row's data."""
+
+    means: list[Means]  # the headline's first
+    crude: Means  # the headline's with no adjustment
+    steps: list[Finding]  # what was done, in order, for the methods paragraph
+    findings: list[Finding] = field(default_factory=list)  # warnings that only the estimator can know of
+    curve: Curve | None = None
+    learners: pd.DataFrame | None = None
+
+
 @dataclass(frozen=True)
 class Fit:
-    scores: ArmScores | DoseScores | Matched
-    answer: ArmMeans | Curve
+    answer: Answer
+    scores: Scores
     predictor: Predictor
     effects: np.ndarray  # (row, contrast)
-    held_out_effects: np.ndarray | None = None  # unshrunk, from models that never saw the row
-    folds: np.ndarray | None = None  # (repeat, row)
-    learners: pd.DataFrame | None = None
-    egm: Fitted | None = None  # one fold's CausalEGM, to be looked into
-    notes: list[str] = field(default_factory=list)  # warnings that only the method can know of
-    probe: Any = None  # the fitted models, to be asked what each covariate does
+    matches: Matches | None = None
+    nuisance: "Nuisance | None" = None  # if it was cross-fitted
+    egm: "Fitted | None" = None  # one fold's CausalEGM, to be looked into
+    probe: "Callable[[], Probe | None]" = lambda: None  # models to ask what each covariate does
 
 
-def for_all_rows(
-    stage: str, design: Design, function: Callable[..., np.ndarray], width: int, n_jobs: int | None, *extras: np.ndarray
-) -> np.ndarray:
-    out = np.empty((design.shape[0], width))
-    halves = 2 if len(design.parts) == 1 and design.parts[0].held is not None and len(out) > 2000 else 1
-    jobs = [(function, np.arange(len(out)) * halves // max(len(out), 1) == half) for half in range(halves)]
-    for _, index, values in over_rows(stage, design, jobs, extras, n_jobs):
-        out[index] = values.reshape(len(index), width)
-    return out
+@dataclass(frozen=True)
+class Estimator:
+    kind: str  # in a word or two, for the summary
+    fit: Callable[[Study, int | None], Fit]  # of a study and `n_jobs`
+    fewest_in_arm: int = 10  # to cross-fit on
+    exact: tuple[str, ...] | None = (
+        None  # columns to match exactly. Unless None, the outcome may not shape the encoding
+    )
+    population: Callable[[Study, int | None], Study] = lambda study, _: study  # the rows as the estimator takes them

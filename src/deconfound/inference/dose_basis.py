@@ -2,15 +2,17 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from scipy.interpolate import BSpline
+
+from deconfound.records import saved_as
 
 PIECES = 12
 GRID_POINTS = 25
 
 
+@saved_as("dose basis")
 @dataclass(frozen=True)
 class DoseBasis:
     """Beyond the outer knots every function continues as a straight line."""
@@ -42,7 +44,9 @@ class DoseBasis:
         return (inner - self.grid[0]) / np.ptp(self.grid)
 
     @cached_property
-    def _spline(self) -> BSpline:
+    def _spline(self) -> Any:
+        from scipy.interpolate import BSpline
+
         return BSpline(np.r_[0, 0, 0, self._knots, 1, 1, 1], np.eye(len(self._knots) + 2), 3)
 
     def __call__(self, doses: np.ndarray) -> np.ndarray:

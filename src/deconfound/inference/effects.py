@@ -9,34 +9,36 @@ import pandas as pd
 from scipy.special import expit, logit
 
 from deconfound.inference.intervals import Estimate, degrees_of_freedom, simultaneous_level, square_root
+from deconfound.records import saved_as
 
 
+@saved_as("means")
 @dataclass(frozen=True)
-class Linearised:
-    """An effect written, row by row, as a plug-in term plus a weighted residual."""
+class Means:
+    """The mean of one quantity under each arm, had the whole population had that arm."""
 
-    influence: np.ndarray  # averages to 0
-    alpha: np.ndarray  # the weight on the residual: the Riesz representer
-    alpha_squared: np.ndarray  # averages to the mean square of alpha
-    noise: np.ndarray  # averages, over rows with an outcome, to the residual variance
-
-
-@dataclass(frozen=True)
-class ArmMeans:
     values: np.ndarray
     covariance: np.ndarray
     df: np.ndarray  # of each arm's mean
     contrast_df: np.ndarray  # of its difference from the control
     control: int
-    binary: bool
+    binary: bool  # are they risks?
+    quantity: str  # as the table names it. Of a "slope", only the difference is shown
 
     @classmethod
     def from_influence(
-        cls, values: np.ndarray, influence: np.ndarray, extra: np.ndarray, control: int, binary: bool
+        cls, values: np.ndarray, influence: np.ndarray, extra: np.ndarray, *, control: int, binary: bool
     ) -> Self:
+        """`influence` is (unit, arm), and `extra` the covariance that it cannot show."""
         df = np.array([degrees_of_freedom(column) for column in influence.T])
         contrast_df = np.array([degrees_of_freedom(column - influence[:, control]) for column in influence.T])
-        return cls(values, influence.T @ influence + extra, df, contrast_df, control, binary)
+        covariance = influence.T @ influence + extra
+        return cls(values, covariance, df, contrast_df, control, binary, "risk" if binary else "mean")
+
+    @classmethod
+    def of_slope(cls, slope: Estimate) -> Self:
+        df = np.full(2, slope.df)
+        return cls(np.array([0, slope.value]), np.diag([0, slope.std_error**2]), df, df, 0, False, "slope")
 
     @property
     def treated(self) -> list[int]:
@@ -50,16 +52,20 @@ class ArmMeans:
     def differences(self, values: np.ndarray | None = None, slope: np.ndarray | None = None) -> dict[int, Estimate]:
         values = self.values if values is None else values
         limit = 1.0 if self.binary and values is self.values else np.inf
-        errors = np.sqrt(np.diag(self._contrasts(np.ones(len(values)) if slope is None else slope)).clip(0))
+        std_errors = np.sqrt(np.diag(self._contrasts(np.ones(len(values)) if slope is None else slope)).clip(0))
         return {
-            arm: Estimate(float(values[arm] - values[self.control]), float(error), float(self.contrast_df[arm]), limit)
-            for arm, error in zip(self.treated, errors, strict=True)
+            arm: Estimate(
+                float(values[arm] - values[self.control]), float(std_error), float(self.contrast_df[arm]), limit
+            )
+            for arm, std_error in zip(self.treated, std_errors, strict=True)
         }
 
     def table(self, levels: list[str], level: float) -> pd.DataFrame:
         """Differences first. With several arms, the intervals of one kind hold all at once."""
-        risks = self.values.clip(1e-12, 1 - 1e-12)
-        scales = {"risk difference" if self.binary else "difference": (self.values, np.ones(len(risks)))}
+        if self.quantity == "slope":
+            return pd.DataFrame([effect_row("average slope", self.differences()[1], level)])
+        risks, name = self.values.clip(1e-12, 1 - 1e-12), self.quantity
+        scales = {"difference" if name == "mean" else f"{name} difference": (self.values, np.ones(len(risks)))}
         if self.binary:
             scales |= {
                 "risk ratio": (np.log(risks), 1 / risks),
@@ -77,13 +83,13 @@ class ArmMeans:
                     row = {"contrast": row["contrast"]} if undefined else _back(row, np.exp, np.exp(estimate.value))
                 rows.append(row)
         for arm in [self.control, *sorted(self.treated, key=levels.__getitem__)]:
-            value, error = self.values[arm], np.sqrt(self.covariance[arm, arm])
+            value, std_error = self.values[arm], np.sqrt(self.covariance[arm, arm])
             if self.binary:
                 slope = risks[arm] * (1 - risks[arm])
-                on_logit = Estimate(logit(risks[arm]), error / slope, self.df[arm])
-                row = _back(effect_row(f"risk: {levels[arm]}", on_logit, level), expit, slope)
+                on_logit = Estimate(logit(risks[arm]), std_error / slope, self.df[arm])
+                row = _back(effect_row(f"{name}: {levels[arm]}", on_logit, level), expit, slope)
             else:
-                row = effect_row(f"mean: {levels[arm]}", Estimate(value, error, self.df[arm]), level)
+                row = effect_row(f"{name}: {levels[arm]}", Estimate(value, std_error, self.df[arm]), level)
             rows.append(row | {"p_value": np.nan})
         return pd.DataFrame(rows)
 
@@ -95,7 +101,7 @@ def effect_row(contrast: str, estimate: Estimate, level: float, joint_level: flo
     return {
         "contrast": contrast,
         "estimate": estimate.value,
-        "std_error": estimate.error,
+        "std_error": estimate.std_error,
         "ci_low": low,
         "ci_high": high,
         "p_value": p_value if p_value == 1 else -np.expm1(tests * np.log1p(-p_value)),

@@ -6,25 +6,27 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from deconfound.records import saved_as
 from deconfound.table.rows import Rows
 
 DRAWS = 20_000
 
 
+@saved_as("estimate")
 @dataclass(frozen=True)
 class Estimate:
     value: float
-    error: float
+    std_error: float
     df: float
     limit: float = np.inf  # the most that it can be, either way: 1 for a difference of risks
 
     def interval(self, level: float) -> tuple[float, float]:
-        margin = quantile(level, self.df) * self.error
+        margin = quantile(level, self.df) * self.std_error
         return float(max(self.value - margin, -self.limit)), float(min(self.value + margin, self.limit))
 
     @property
     def p_value(self) -> float:
-        return float(2 * special.stdtr(self.df, -abs(self.value) / max(self.error, 1e-300)))
+        return float(2 * special.stdtr(self.df, -abs(self.value) / max(self.std_error, 1e-300)))
 
 
 def quantile(level: float, df: float) -> float:

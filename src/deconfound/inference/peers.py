@@ -1,7 +1,6 @@
 """Populations, bounds on weights, and which rows have no comparable rows in an arm."""
 
 import numpy as np
-from scipy.optimize import isotonic_regression
 
 from deconfound.inference.intervals import effective_size
 from deconfound.table.rows import Rows
@@ -46,6 +45,8 @@ def floors(rows: Rows, propensity: np.ndarray, estimand: str, control: int) -> n
 
 def _seen_rate(chance: np.ndarray, own: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """How often rows with about that chance were in the arm, by isotonic regression and Laplace's rule."""
+    from scipy.optimize import isotonic_regression
+
     edges = np.quantile(chance[:: 1 + len(chance) // 100_000], np.linspace(0, 1, 101), method="lower")
     bins = np.searchsorted(np.unique(edges)[:-1], chance)
     total, hits = np.bincount(bins, weight), np.bincount(bins, weight * own)
@@ -55,7 +56,7 @@ def _seen_rate(chance: np.ndarray, own: np.ndarray, weight: np.ndarray) -> np.nd
 
 
 def short_of_peers(rows: Rows, propensity: np.ndarray, estimand: str, control: int) -> np.ndarray:
-    """(row, arm): each row's share of the estimand's population if that arm has next to nobody like it."""
+    """(row, arm): each row's share of the estimand's population if that arm has next to nobody like it, else 0."""
     # A model's chances can level off at a percent or two where nobody at all is in the arm.
     seen = [_seen_rate(chance, rows.t == arm, rows.weight) for arm, chance in enumerate(propensity.T)]
     propensity = np.minimum(propensity, np.stack(seen, 1))

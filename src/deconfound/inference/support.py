@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from deconfound.inference.intervals import effective_size
+from deconfound.records import saved_as
 from deconfound.table.rows import Rows
 
 FEWEST_NEARBY = 20
@@ -14,6 +15,7 @@ LEAST_COMPARABLE = 0.5
 CHECKPOINTS = 81
 
 
+@saved_as("dose support")
 @dataclass(frozen=True)
 class Support:
     doses: np.ndarray

@@ -1,11 +1,12 @@
-"""Turn the members' held-out predictions into one: stacking weights, calibration and shrinkage."""
+"""Turn the learners' held-out predictions into one: stacking weights, calibration and shrinkage."""
 
 import numpy as np
-from scipy.optimize import LinearConstraint, minimize, nnls
 from scipy.special import log_softmax, softmax
 
 
 def _nonnegative(gram: np.ndarray, moment: np.ndarray) -> np.ndarray:
+    from scipy.optimize import nnls
+
     size, axes = np.linalg.eigh(gram)
     root = np.sqrt(np.maximum(size, 1e-12 * size.max() + 1e-300))
     return nnls(root[:, None] * axes.T, (axes.T @ moment) / root, maxiter=1000)[0]
@@ -23,14 +24,16 @@ def by_squared_error(predictions: np.ndarray, target: np.ndarray, weight: np.nda
 def for_extrapolation(predictions: np.ndarray, target: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Weights for a curve, which asks about doses that rows did not have.
 
-    Squared error rewards a weaker member for noise that cancels the others' row by row. A curve averages
-    that noise away and keeps the member's bias, so the shares are squared, which favours the best.
+    Squared error rewards a weaker learner for noise that cancels the others' row by row. A curve averages
+    that noise away and keeps the learner's bias, so the shares are squared, which favours the best.
     """
     return _tidy(by_squared_error(predictions, target, weight) ** 2)
 
 
 def by_likelihood(chances: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """The mixture of members under which what happened is most likely."""
+    """The mixture of learners under which what happened is most likely."""
+    from scipy.optimize import LinearConstraint, minimize
+
     stride = 1 + len(weight) // 200_000
     chances, weight = chances[:, ::stride].astype(float) + 1e-9, weight[::stride]
     weight, count = weight / weight.sum(), len(chances)
@@ -45,33 +48,35 @@ def by_likelihood(chances: np.ndarray, weight: np.ndarray) -> np.ndarray:
 
 
 def _tidy(shares: np.ndarray) -> np.ndarray:
-    """Members with next to no weight get none, and so need not be run again."""
+    """Learners with next to no weight get none, and so need not be run again."""
     shares = np.where(shares < 0.005 * shares.sum(), 0, shares)
     return shares / shares.sum()
 
 
-def shrinkage(slope: float, error: float) -> float:
+def shrinkage(slope: float, std_error: float) -> float:
     """How much of the predicted variation in effects to believe, given its held-out calibration slope.
 
     The posterior mean under equal prior odds of none, all, and any share between.
     """
     shares = np.linspace(0, 1, 101)
     prior = np.r_[99, np.ones(99), 99]
-    believed = float(shares @ softmax(np.log(prior) - 0.5 * ((shares - slope) / max(error, 1e-9)) ** 2))
+    believed = float(shares @ softmax(np.log(prior) - 0.5 * ((shares - slope) / max(std_error, 1e-9)) ** 2))
     return believed if believed > 0.1 else 0.0
 
 
 def calibration(chances: np.ndarray, arm: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """A slope on the log-probabilities, then an offset for each arm, fitted to held-out rows."""
+    from scipy.optimize import minimize
+
     stride = 1 + len(weight) // 500_000
     logs, arm, weight = np.log(chances[::stride].clip(1e-9)), arm[::stride], weight[::stride]
     actual = np.eye(logs.shape[1])[arm]
 
     def loss(coef: np.ndarray) -> tuple[float, np.ndarray]:
         fitted = log_softmax(coef[0] * logs + coef[1:], axis=1)
-        surprise = weight[:, None] * (np.exp(fitted) - actual)
+        gradient = weight[:, None] * (np.exp(fitted) - actual)
         value = -weight @ (fitted * actual).sum(1) + 2 * (coef[0] - 1) ** 2
-        return value / len(arm), np.r_[(surprise * logs).sum() + 4 * (coef[0] - 1), surprise.sum(0)] / len(arm)
+        return value / len(arm), np.r_[(gradient * logs).sum() + 4 * (coef[0] - 1), gradient.sum(0)] / len(arm)
 
     start, bounds = np.r_[1.0, np.zeros(logs.shape[1])], [(0, 3), *[(None, None)] * logs.shape[1]]
     return minimize(loss, start, jac=True, bounds=bounds, tol=1e-12).x

@@ -7,7 +7,9 @@ import numpy as np
 
 from deconfound.learners.sample import Sample
 from deconfound.learners.scaling import row_blocks
+from deconfound.records import saved_as
 from deconfound.table import words
+from deconfound.table.encoding import Encoding
 
 
 def targets_of(sample: Sample) -> np.ndarray:
@@ -21,6 +23,7 @@ def targets_of(sample: Sample) -> np.ndarray:
     return (targets / (targets.std(0) + 1e-12)).astype(np.float32)
 
 
+@saved_as("learner inputs")
 @dataclass(frozen=True)
 class Features:
     coded: tuple[int, ...]  # columns that hold the numbers of levels or words
@@ -47,6 +50,11 @@ class Features:
         kept = screen(x, targets_of(sample), width) if x.shape[1] > width else None
         return replace(self, kept=kept), replace(sample, x=x if kept is None else x.take(kept, 1))
 
+    def shareable(self, encoding: Encoding) -> Self:
+        return replace(
+            self, tables=[encoding.without_rare(*pair) for pair in zip(self.coded, self.tables, strict=True)]
+        )
+
     def sources(self, names: list[str]) -> list[str]:
         """Given a name for each column that goes in, the name behind each that comes out."""
         coded = set(self.coded)
@@ -57,14 +65,14 @@ class Features:
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         if self.coded:
-            parts = [_look_up(table, x[:, j]) for j, table in zip(self.coded, self.tables, strict=True) if table.size]
-            parts += [_look_up(each, x[:, text]).sum(1) for text, each in zip(self.texts, self.lexicons, strict=False)]
+            parts = [look_up(table, x[:, j]) for j, table in zip(self.coded, self.tables, strict=True) if table.size]
+            parts += [look_up(each, x[:, text]).sum(1) for text, each in zip(self.texts, self.lexicons, strict=False)]
             x = np.hstack([np.delete(x, self.coded, axis=1), *parts])
             x = x if x.shape[1] else np.zeros((len(x), 1), np.float32)
         return x if self.kept is None else x.take(self.kept, 1)
 
 
-def _look_up(table: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+def look_up(table: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     return table[np.minimum(numbers.astype(np.int32), len(table) - 1)]
 
 

@@ -1,11 +1,15 @@
 """What every learner is given, and what its fitted model must answer."""
 
-from dataclasses import dataclass, replace
-from typing import Protocol, Self
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from deconfound.records import saved_as
+
+T = TypeVar("T")
 ATOM_SHARE = 0.05  # a lowest dose this common (the untreated, as a rule) may sit off the curve
 
 
@@ -15,6 +19,28 @@ def robust_scale(values: np.ndarray) -> float:
     return float(max((high - low) / 1.349, 0.25 * np.abs(values - middle).mean()) or 1.0)
 
 
+class Coding(Protocol):
+    """How learners see the treatment that a target is conditioned on."""
+
+    def features(self, t: np.ndarray) -> np.ndarray: ...
+
+    def target(self, t: np.ndarray) -> np.ndarray:
+        """What a model of the treatment predicts."""
+
+
+@saved_as("no treatment")
+@dataclass(frozen=True)
+class Unconditional:
+    """For a target that is predicted from the covariates alone."""
+
+    def features(self, t: np.ndarray) -> np.ndarray:
+        return np.zeros((len(t), 0), np.float32)
+
+    def target(self, t: np.ndarray) -> np.ndarray:
+        return self.features(t)
+
+
+@saved_as("arms")
 @dataclass(frozen=True)
 class Arms:
     """A treatment coded 0, 1, ... `count - 1`."""
@@ -28,6 +54,7 @@ class Arms:
         return np.eye(self.count, dtype=np.float32)[t.astype(int)]
 
 
+@saved_as("dose")
 @dataclass(frozen=True)
 class Dose:
     """The scales on which learners see a continuous treatment."""
@@ -69,18 +96,21 @@ class Dose:
 
 @dataclass(frozen=True)
 class Sample:
-    """Training rows. `y` is NaN where the outcome is missing."""
+    """Training rows for one target, `y`, which is NaN where it is unknown."""
 
     x: np.ndarray
     t: np.ndarray
     y: np.ndarray
     weight: np.ndarray
-    coding: Arms | Dose
+    coding: Any  # a `Coding`
     binary: bool
     seed: int
+    cluster: np.ndarray | None = None  # each row's independent unit, if rows are not
+    shared: dict[Any, Any] = field(default_factory=dict)  # among the learners that get these very rows and target
 
     def rows(self, index: np.ndarray | slice) -> Self:
-        return replace(self, x=self.x[index], t=self.t[index], y=self.y[index], weight=self.weight[index])
+        by_row = {name: getattr(self, name) for name in ("x", "t", "y", "weight", "cluster")}
+        return replace(self, shared={}, **{name: each[index] for name, each in by_row.items() if each is not None})
 
 
 @dataclass(frozen=True)
@@ -98,6 +128,14 @@ class Task:
     binary: bool
     dose: bool
     seed: int
+    cluster: np.ndarray | None = None  # each row's independent unit, if rows are not
+    shared: dict[Any, Any] = field(default_factory=dict)
+
+    def once(self, fit: Callable[["Task"], T]) -> T:
+        """A fit that several learners start from. It must not depend on the seed."""
+        if fit not in self.shared:
+            self.shared[fit] = fit(self)
+        return self.shared[fit]
 
 
 def each_arm(rows: int, arms: int) -> np.ndarray:
@@ -106,7 +144,4 @@ def each_arm(rows: int, arms: int) -> np.ndarray:
 
 class Model(Protocol):
     def predict(self, x: np.ndarray, treatments: np.ndarray) -> np.ndarray:
-        """Expected outcomes, of the shape of `treatments`: one row for each of `x`, any columns."""
-
-    def treatment(self, x: np.ndarray) -> np.ndarray:
-        """Each arm's probability, or one column with the dose's expected normal score."""
+        """The target's expected values, of the shape of `treatments`: one row for each of `x`, any columns."""

@@ -1,97 +1,73 @@
-"""Cross-fitting: every row is predicted by models that never saw it, nor its cluster."""
+"""Cross-fitting: every row is predicted by models that never saw it, nor its cluster.
 
-from collections.abc import Callable, Iterator, Sequence
+See Chernozhukov and others, "Double/Debiased Machine Learning for Treatment and Structural Parameters".
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Literal
 
 import numpy as np
-import pandas as pd
 
 from deconfound import tasks
 from deconfound.errors import DeconfoundError
+from deconfound.learners.egm.model import EGMModel
 from deconfound.learners.features import Features
-from deconfound.learners.learner import Learner
-from deconfound.learners.nets.loop import on_accelerator
-from deconfound.learners.sample import Arms, Dose, Model, Sample, each_arm
-from deconfound.table.design import Design, Part
+from deconfound.learners.learner import Learner, OneAgainstRest
+from deconfound.learners.sample import Arms, Coding, Model, Sample, Unconditional, each_arm
+from deconfound.nuisance.folds import training_rows
+from deconfound.nuisance.models import Fitted, TreatmentHead
+from deconfound.table.design import Design
+from deconfound.table.mapping import over_rows
 from deconfound.table.rows import Rows
 
-TRAINING_ROWS = 400_000  # a fold trains on a random sample of at most this many rows
 WORD_ROWS = 50_000  # enough to find any word that is common enough to confound
 SEEDS = 2**31 - 1  # LightGBM's are 32-bit
 
 
-def training_size(columns: int) -> int:
-    """Fewer rows of a wide table: learners copy up to 1,000 columns, and screening reads them all."""
-    return min(TRAINING_ROWS, 40_000_000 // min(columns, 1000), max(2000, 100_000_000 // columns))
+@dataclass(frozen=True)
+class Target:
+    """One thing to predict out of fold: the outcome, the treatment, whether the outcome is seen, or a hazard."""
+
+    values: np.ndarray  # for each row; NaN where unknown. Under the multinomial loss, the numbers of arms
+    loss: Literal["squared", "logistic", "multinomial"]
+    weight: np.ndarray
+    role: Literal["outcome", "treatment"] = "outcome"  # which learners serve. An outcome's also see the treatment
 
 
 @dataclass(frozen=True)
 class Problem:
-    """What there is to learn, and from what."""
+    """What targets are learned from."""
 
     design: Design
-    rows: Rows
-    coding: Arms | Dose
-    binary: bool
+    rows: Rows  # their treatment and outcome also choose the columns of a wide table, and the words of a text
+    coding: Coding
     features: Features
+
+    def outcome(self, *, binary: bool) -> Target:
+        return Target(self.rows.y, "logistic" if binary else "squared", self.rows.weight)
+
+    def treatment(self) -> Target:
+        if isinstance(self.coding, Arms):
+            return Target(self.rows.t, "multinomial", self.rows.weight, "treatment")
+        return Target(self.coding.target(self.rows.t)[:, 0].astype(float), "squared", self.rows.weight, "treatment")
 
     def sample(self, index: np.ndarray, seed: int) -> Sample:
         """These rows, as yet without their covariates."""
-        rows = self.rows
-        return Sample(np.empty(0), rows.t[index], rows.y[index], rows.weight[index], self.coding, self.binary, seed)
-
-
-@dataclass(frozen=True)
-class Fitted:
-    """One member's model for one fold, taking the encoded covariates as they are."""
-
-    features: Features
-    model: Model
-
-    def outcomes(self, x: np.ndarray, treatments: np.ndarray) -> np.ndarray:
-        return self.model.predict(self.features(x), treatments)
-
-    def treatment(self, x: np.ndarray) -> np.ndarray:
-        return self.model.treatment(self.features(x))
+        t, y, weight = (values[index] for values in (self.rows.t, self.rows.y, self.rows.weight))
+        cluster = None if self.rows.cluster is None else self.rows.cluster[index]
+        return Sample(np.empty(0), t, y, weight, self.coding, binary=False, seed=seed, cluster=cluster)
 
 
 @dataclass(frozen=True)
 class CrossFit:
-    members: list[Learner]
-    folds: np.ndarray  # (repeat, row)
-    models: dict[tuple[int, int], list[Fitted]]  # by (repeat, fold), then member
-    outcome: np.ndarray  # (repeat, member, row, arm); for a dose, one column at the dose received
-    treatment: np.ndarray  # (repeat, member, row, arm)
+    """One target's models, and what they predict for the rows that they never saw."""
 
-    def serving(self, role: str) -> list[int]:
-        return [k for k, member in enumerate(self.members) if role in member.roles]
-
-
-def assign_folds(rows: Rows, coding: Arms | Dose, binary: bool, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Deal whole clusters to folds, evenly within each arm and each level of a binary outcome."""
-    unit = np.arange(len(rows.t)) if rows.cluster is None else rows.cluster
-    arm = rows.t if isinstance(coding, Arms) else np.digitize(coding.target(rows.t)[:, 0], [-1.3, -0.5, 0, 0.5, 1.3])
-    kind = np.where(rows.observed, rows.y if binary else 0, 2)
-    stratum = 3 * arm.astype(int) + pd.factorize(kind)[0]
-    rarity = np.bincount(arm.astype(int))[arm.astype(int)]
-    of_unit = np.empty(unit.max() + 1, int)
-    commonest_first = np.argsort(-rarity, kind="stable")
-    of_unit[unit[commonest_first]] = stratum[commonest_first]  # a cluster counts for its rarest arm
-    shuffled = rng.permutation(len(of_unit))
-    folds = np.empty(len(of_unit), np.int8)
-    folds[shuffled[np.argsort(of_unit[shuffled], kind="stable")]] = np.arange(len(of_unit)) % count
-    return folds[unit]
-
-
-def training_rows(
-    rows: Rows, coding: Arms | Dose, allowed: np.ndarray, columns: int, rng: np.random.Generator
-) -> np.ndarray:
-    """The allowed rows in random order, or as many as a fold may hold."""
-    index = rng.permutation(np.flatnonzero(allowed))[: training_size(columns)]
-    if isinstance(coding, Arms) and len(np.unique(rows.t[index][rows.observed[index]])) < coding.count:
-        raise DeconfoundError("An arm is so rare, or in so few clusters, that one training fold has none of it.")
-    return index
+    target: Target
+    learners: list[str]
+    models: dict[tuple[int, int], list[Fitted]]  # by (repeat, fold), then learner
+    held_out: np.ndarray  # (repeat, learner, row, arm); without arms, one column at the treatment received
 
 
 def _learn_words(features: Features, design: Design, sample: Sample, index: np.ndarray) -> Features:
@@ -99,20 +75,68 @@ def _learn_words(features: Features, design: Design, sample: Sample, index: np.n
     return features.with_words(replace(sample, x=design.take(index)), plain)
 
 
-def _fit(member: Learner, design: Design, folds: list[tuple[Features, Sample, np.ndarray]]) -> list[Fitted]:
-    prepared = [each.screened(replace(sample, x=design.take(index)), member.width) for each, sample, index in folds]
-    models = member.fit([sample for _, sample in prepared])
-    return [Fitted(features, model) for (features, _), model in zip(prepared, models, strict=True)]
+@dataclass(frozen=True)
+class _Fold:
+    features: Features
+    sample: Sample
+    index: np.ndarray
+    targets: list[Target]  # on these rows
 
 
-def fit_members(
-    members: Sequence[Learner],
+def _posed(sample: Sample, target: Target) -> list[Sample]:
+    """The regressions that a target comes to: one, or one for each arm against the rest."""
+    coding = sample.coding if target.role == "outcome" else Unconditional()
+    columns = [target.values]
+    if target.loss == "multinomial":
+        count = sample.coding.count
+        columns = [(target.values == arm).astype(float) for arm in range(count == 2, count)]
+    binary = target.loss != "squared"
+    return [replace(sample, y=y, weight=target.weight, coding=coding, binary=binary, shared={}) for y in columns]
+
+
+def _fit(learners: dict[int, Learner], design: Design, folds: list[_Fold]) -> dict[tuple[int, int], list[Fitted]]:
+    """By (target, learner), then fold. Learners that see the same columns share their samples."""
+    gathered, views, fitted = [replace(f.sample, x=design.take(f.index)) for f in folds], {}, {}
+    columns = folds[0].features(gathered[0].x[:1]).shape[1]
+    for m, learner in learners.items():
+        if (width := min(learner.width, columns)) not in views:
+            screened = [fold.features.screened(sample, width) for fold, sample in zip(folds, gathered, strict=True)]
+            posed = [[_posed(s, target) for target in f.targets] for f, (_, s) in zip(folds, screened, strict=True)]
+            views[width] = [features for features, _ in screened], posed
+        features, posed = views[width]
+        models: Sequence[Model] = []
+        for j, target in enumerate(folds[0].targets):
+            if target.role not in learner.roles:
+                continue
+            if learner.network and target.role == "treatment":
+                models = [TreatmentHead(model) for model in models if isinstance(model, EGMModel)]
+            else:
+                by_arm = zip(*(fold[j] for fold in posed), strict=True)
+                found = [learner.fit([replace(s, seed=(s.seed + m) % SEEDS) for s in samples]) for samples in by_arm]
+                several = target.loss == "multinomial"
+                models = [OneAgainstRest(list(each)) for each in zip(*found, strict=True)] if several else found[0]
+            fitted[j, m] = [Fitted(*pair) for pair in zip(features, models, strict=True)]
+    return fitted
+
+
+def _trains_together(learner: Learner) -> bool:
+    if not learner.network:
+        return False
+    from deconfound.learners.nets.loop import on_accelerator
+
+    return on_accelerator()
+
+
+def fit_learners(
+    learners: Sequence[Learner],
+    targets: Sequence[Target],
     problem: Problem,
     allowed: Sequence[np.ndarray],
+    *,
     rng: np.random.Generator,
     n_jobs: int | None,
-) -> list[list[Fitted]]:
-    """Train every member on each set of allowed rows."""
+) -> list[list[list[Fitted]]]:
+    """Train on each set of allowed rows. By target, then set, then the learners that serve that target."""
     design = problem.design
     indices = [training_rows(problem.rows, problem.coding, mask, design.shape[1], rng) for mask in allowed]
     seeds, features = rng.integers(SEEDS, size=len(indices)), [problem.features] * len(indices)
@@ -120,85 +144,78 @@ def fit_members(
         some = [index[:WORD_ROWS] for index in indices]
         calls = [partial(_learn_words, problem.features, design, problem.sample(i, 0), i) for i in some]
         features = list(tasks.run("Reading words", calls, n_jobs))
+    # A job is one fold and one target, unless a network models the treatment too, or trains all folds at once.
+    joint = any(learner.network and "treatment" in learner.roles for learner in learners)
     jobs = []
-    for m, member in enumerate(members):
-        together = member.network and on_accelerator()
+    for served in [range(len(targets))] if joint else [[j] for j in range(len(targets))]:
+        roles = {targets[j].role for j in served}
+        own = {m: learner for m, learner in enumerate(learners) if roles & set(learner.roles)}
+        together = any(map(_trains_together, own.values()))
         for group in [range(len(indices))] if together else [[k] for k in range(len(indices))]:
-            folds = [(features[k], problem.sample(indices[k], (int(seeds[k]) + m) % SEEDS), indices[k]) for k in group]
-            jobs.append((group, m, partial(_fit, member, design, folds)))
-    # A network goes first, so that it compiles while the other learners keep the cores busy.
-    jobs.sort(key=lambda job: (job[1] > 0 or job[0][0] > 0, members[job[1]].network))
-    fitted: dict[tuple[int, int], Fitted] = {}
-    for (group, m, _), models in zip(jobs, tasks.run("Training", [job[2] for job in jobs], n_jobs), strict=True):
-        fitted |= {(k, m): model for k, model in zip(group, models, strict=True)}
-    return [[fitted[k, m] for m in range(len(members))] for k in range(len(indices))]
+            folds = []
+            for k, index in ((k, indices[k]) for k in group):
+                parts = [
+                    replace(t, values=t.values[index], weight=t.weight[index]) for t in (targets[j] for j in served)
+                ]
+                folds.append(_Fold(features[k], problem.sample(index, int(seeds[k])), index, parts))
+            jobs.append((served, group, partial(_fit, own, design, folds)))
+    fitted: dict[tuple[int, int, int], Fitted] = {}
+    for (served, group, _), found in zip(jobs, tasks.run("Training", [job[2] for job in jobs], n_jobs), strict=True):
+        for (j, m), models in found.items():
+            fitted |= {(served[j], k, m): model for k, model in zip(group, models, strict=True)}
+    return [
+        [[fitted[j, k, m] for m in range(len(learners)) if (j, k, m) in fitted] for k in range(len(indices))]
+        for j in range(len(targets))
+    ]
 
 
-def _apply(
-    function: Callable[..., np.ndarray], part: Part, wanted: np.ndarray | None, extras: list[np.ndarray]
-) -> np.ndarray:
-    out, done = [], 0
-    for x in part.blocks(wanted):
-        out.append(function(x, *(extra[done : done + len(x)] for extra in extras)))
-        done += len(x)
-    return np.concatenate(out)
-
-
-def over_rows(
-    stage: str,
-    design: Design,
-    jobs: Sequence[tuple[Callable[..., np.ndarray], np.ndarray | None]],
-    extras: Sequence[np.ndarray],
-    n_jobs: int | None,
-) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """Apply each job's function to its wanted rows, part by part. Yields (job, row numbers, values)."""
-    places, calls = [], []
-    for part in design.parts:
-        for j, (function, wanted) in enumerate(jobs):
-            mask = np.ones(part.rows.stop - part.first, bool) if wanted is None else wanted[part.rows]
-            if mask.any():
-                places.append((j, part.first, mask))
-                calls.append(partial(_apply, function, part, mask, [extra[part.rows][mask] for extra in extras]))
-    for (j, first, mask), values in zip(places, tasks.run(stage, calls, n_jobs), strict=True):
-        yield j, first + np.flatnonzero(mask), values
-
-
-def _predict(models: list[Fitted], roles: list[tuple[str, ...]], arms: int, x: np.ndarray, t: np.ndarray) -> np.ndarray:
-    out = np.zeros((len(x), 2, len(models), max(arms, 1)))
-    for m, model in enumerate(models):
-        if "outcome" in roles[m]:
-            out[:, 0, m] = model.outcomes(x, each_arm(len(x), arms) if arms else t[:, None])
-        if "treatment" in roles[m]:
-            out[:, 1, m] = model.treatment(x)
+def _predict(models: Sequence[tuple[Fitted, str]], arms: int, x: np.ndarray, t: np.ndarray) -> np.ndarray:
+    treatments = each_arm(len(x), arms) if arms else t[:, None]
+    out = np.stack([model.predict(x, treatments if role == "outcome" else None) for model, role in models], 1)
     if not np.isfinite(out).all():
         raise DeconfoundError("A learner predicted a value that is not finite.")
     return out
 
 
 def predict_folds(
-    members: list[Learner],
-    models: dict[tuple[int, int], list[Fitted]],
-    folds: np.ndarray,
+    learners: Sequence[Learner],
+    targets: Sequence[Target],
     problem: Problem,
+    models: list[list[list[Fitted]]],
+    *,
+    folds: np.ndarray,
     n_jobs: int | None,
-) -> CrossFit:
-    """Ask the models of each (repeat, fold) about that fold's rows."""
-    design, rows, arms = problem.design, problem.rows, problem.coding.count if isinstance(problem.coding, Arms) else 0
-    roles, keys = [m.roles for m in members], list(models)
-    out = np.zeros((2, len(folds), len(members), len(rows.t), max(arms, 1)), np.float32)
-    jobs = [(partial(_predict, models[key], roles, arms), folds[key[0]] == key[1]) for key in keys]
-    for j, index, values in over_rows("Scoring", design, jobs, [rows.t], n_jobs):
-        out[:, keys[j][0]][:, :, index] = values.transpose(1, 2, 0, 3)
-    return CrossFit(members, folds, models, out[0], out[1])
+) -> list[CrossFit]:
+    """Ask the models of each (repeat, fold) about that fold's rows, in one pass for all targets."""
+    rows, arms, keys = problem.rows, problem.coding.count if isinstance(problem.coding, Arms) else 0, _keys(folds)
+    jobs = []
+    for k, (repeat, fold) in enumerate(keys):
+        asked = [(model, target.role) for target, each in zip(targets, models, strict=True) for model in each[k]]
+        jobs.append((partial(_predict, asked, arms), folds[repeat] == fold))
+    counts = [len(each[0]) for each in models]
+    out = np.zeros((len(folds), sum(counts), len(rows.t), max(arms, 1)), np.float32)
+    for k, index, values in over_rows("Scoring", problem.design, jobs, [rows.t], n_jobs):
+        out[keys[k][0]][:, index] = values.transpose(1, 0, 2)
+    return [
+        CrossFit(target, [m.name for m in learners if target.role in m.roles], dict(zip(keys, each, strict=True)), part)
+        for target, each, part in zip(targets, models, np.split(out, np.cumsum(counts)[:-1], axis=1), strict=True)
+    ]
+
+
+def _keys(folds: np.ndarray) -> list[tuple[int, int]]:
+    return [(repeat, int(fold)) for repeat in range(len(folds)) for fold in np.unique(folds[repeat])]
 
 
 def cross_fit(
-    members: list[Learner],
+    learners: Sequence[Learner],
+    targets: Sequence[Target],
     problem: Problem,
     folds: np.ndarray,
+    *,
     rng: np.random.Generator,
     n_jobs: int | None,
-) -> CrossFit:
-    keys = [(repeat, int(fold)) for repeat in range(len(folds)) for fold in np.unique(folds[repeat])]
-    models = fit_members(members, problem, [folds[r] != k for r, k in keys], rng, n_jobs)
-    return predict_folds(members, dict(zip(keys, models, strict=True)), folds, problem, n_jobs)
+) -> list[CrossFit]:
+    """`folds` is (repeat, row)."""
+    allowed = [folds[repeat] != fold for repeat, fold in _keys(folds)]
+    models = fit_learners(learners, targets, problem, allowed, rng=rng, n_jobs=n_jobs)
+    return predict_folds(learners, targets, problem, models, folds=folds, n_jobs=n_jobs)

@@ -2,44 +2,22 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
 
 import numpy as np
 
-from deconfound.estimators.fit import for_all_rows
 from deconfound.inference.groups import FixedEffects
 from deconfound.learners import ridge
 from deconfound.learners.features import Features, screen, targets_of
 from deconfound.learners.sample import Arms, Dose, Sample
 from deconfound.nuisance.crossfit import Problem
+from deconfound.nuisance.units import Units
+from deconfound.table.mapping import for_all_rows
 from deconfound.table.rows import Rows
 from deconfound.table.study import Study
 
 PILOT_ROWS, PILOT_CELLS, PILOT_COLUMNS, BENT_COLUMNS = 40_000, 20_000_000, 200, 25
 FENCE = 2.0  # ranges of the middle 95% beyond it: ten standard deviations from a normal outcome's mean
 FORETOLD = 0.95  # far outcomes whose covariates typically rank this high are a real tail, which learners can fit
-
-
-@dataclass(frozen=True)
-class Units:
-    """The outcome as learners see it. Its origin, unit and direction then cannot affect a fit."""
-
-    centre: float
-    scale: float
-
-    @classmethod
-    def of(cls, y: np.ndarray, binary: bool) -> Self:
-        if binary:
-            return cls(0.0, 1.0)
-        y = y[~np.isnan(y)]
-        skew = np.mean(((y - y.mean()) / y.std()) ** 3)
-        return cls(float(y.mean()), float(y.std() * (-1 if skew < -1e-6 else 1)))
-
-    def reduce(self, rows: Rows) -> Rows:
-        return replace(rows, y=np.float32((rows.y - self.centre) / self.scale).astype(float))
-
-    def restore(self, values: np.ndarray) -> np.ndarray:
-        return self.centre + self.scale * np.asarray(values, float)
 
 
 @dataclass(frozen=True)
@@ -51,7 +29,7 @@ class Prepared:
 
 def coding_of(study: Study) -> Arms | Dose:
     levels = study.outline.treatment.levels
-    return Arms(len(levels)) if levels else Dose.of(study.outline.rows.t)
+    return Arms(len(levels)) if levels else Dose.of(study.rows.t)
 
 
 def _expanded(columns: np.ndarray, bent: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -89,7 +67,7 @@ def _pilot(study: Study, rows: Rows, coding: Arms | Dose, index: np.ndarray) -> 
 
 def _pilot_rows(study: Study) -> np.ndarray:
     """Some rows, in whole groups if those are small."""
-    groups, (count, width) = study.outline.rows.groups, study.design.shape
+    groups, (count, width) = study.rows.groups, study.design.shape
     most, unit = min(PILOT_ROWS, PILOT_CELLS // width), np.arange(count)
     if groups is not None and groups.max() > 20 * count / most:
         unit = groups[:, groups.max(0).argmax()]
@@ -99,7 +77,7 @@ def _pilot_rows(study: Study) -> np.ndarray:
 
 def _calm(study: Study, coding: Arms | Dose) -> Rows:
     """The rows, with outcomes drawn in that are far out and not foretold. The estimate still uses them as they are."""
-    rows = study.outline.rows
+    rows = study.rows
     low, high = np.quantile(np.unique(rows.y[rows.observed]), [0.025, 0.975], method="nearest")
     fenced = replace(rows, y=rows.y.clip(low - FENCE * (high - low), high + FENCE * (high - low)))
     far = np.flatnonzero(np.abs(fenced.y - rows.y) > 0)
@@ -136,7 +114,7 @@ def _summaries(rows: Rows, coding: Arms | Dose, indices: np.ndarray) -> dict[int
 def prepare(study: Study, n_jobs: int | None, *, published: bool = False) -> Prepared:
     """`published` leaves the outcome as it is, for an estimator that has no correction to put back what was taken."""
     encoding, coding, binary = study.design.encoding, coding_of(study), bool(study.outline.outcome.levels)
-    calm = study.outline.rows if binary or published else _calm(study, coding)
+    calm = study.rows if binary or published else _calm(study, coding)
     learned, tables = calm, dict.fromkeys(encoding.coded, np.zeros((1, 0), np.float32))
     if calm.groups is not None:
         covariates, slopes = _pilot(study, calm, coding, _pilot_rows(study))
@@ -153,4 +131,4 @@ def prepare(study: Study, n_jobs: int | None, *, published: bool = False) -> Pre
             learned = replace(calm, y=np.where(calm.observed & (freedom > 1e-6), y, np.nan))
     texts = [columns for c in encoding.covariates if (columns := encoding.columns(c.name, "word"))]
     features, units = Features(encoding.coded, list(tables.values()), None, texts), Units.of(learned.y, binary)
-    return Prepared(Problem(study.design, units.reduce(learned), coding, binary, features), units, units.reduce(calm))
+    return Prepared(Problem(study.design, units.reduce(learned), coding, features), units, units.reduce(calm))

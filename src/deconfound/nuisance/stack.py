@@ -1,24 +1,38 @@
 """The stack of learners behind `method="auto"`, and the average of its fold models."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
+from joblib import effective_n_jobs
 from sklearn.base import BaseEstimator, is_classifier
 
 from deconfound.errors import DeconfoundError, require_choice, require_count
+from deconfound.learners.built_in import BUILT_IN, built_in
 from deconfound.learners.egm.estimator import CausalEGM, egm_learners
-from deconfound.learners.learner import BOTH, BUILT_IN, Learner, built_in, foreign
-from deconfound.nuisance.crossfit import Fitted
+from deconfound.learners.foreign import foreign
+from deconfound.learners.learner import BOTH, Learner
+from deconfound.nuisance.folds import training_size
+from deconfound.table.limits import check_memory
+from deconfound.table.study import Study
 
 
 class Stack(BaseEstimator):
     """Cross-fitted learners, weighted by held-out loss, with a doubly robust estimate on top.
 
-    `learners` model both the outcome and the treatment: names of built-in ones, or a configured
-    `CausalEGM`. `outcome` and `treatment` add scikit-learn estimators for one of the two.
-    `folds` and `repeats` default to what suits the number of rows.
+    Args:
+        learners: Models of both the outcome and the treatment: names of built-in ones, or a configured `CausalEGM`.
+        outcome: scikit-learn estimators of the outcome, to be stacked with those.
+        treatment: scikit-learn estimators of the treatment.
+        folds: For cross-fitting. Five by default, and two above 100,000 rows.
+        repeats: Of the split into folds. Two by default for up to 1,000 rows, and otherwise one.
+
+    Example:
+        >>> import deconfound as dc
+        >>> data = dc.datasets.binary(500, 4).data
+        >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["splines", "linear"], folds=3))
+        >>> result.learners["learner"].tolist()
+        ['splines', 'linear', 'stack']
     """
 
     def __init__(
@@ -37,21 +51,21 @@ class Stack(BaseEstimator):
         self.repeats = repeats
 
 
-def members_of(stack: Stack, discrete: bool, binary: bool) -> list[Learner]:
-    members = []
+def _learners(stack: Stack, *, discrete: bool, binary: bool) -> list[Learner]:
+    learners = []
     for name in ("learners", "outcome", "treatment"):
         if not isinstance(getattr(stack, name), list | tuple):
             raise DeconfoundError(f"Stack's {name} must be a list.")
     single = len(stack.learners) > 1  # the other learners then cover what CausalEGM's companions would
     for learner in stack.learners:
         if isinstance(learner, CausalEGM):
-            members += egm_learners(learner, single=single)
+            learners += egm_learners(learner, single=single)
         else:
             require_choice("learner", learner, ["egm", *BUILT_IN])
             # Trees cannot extrapolate along a dose, so there they only mend what the splines leave.
             aside = learner == "trees" and not discrete and "splines" in stack.learners
             roles = ("treatment",) if aside else BOTH
-            members += egm_learners(CausalEGM(), single=single) if learner == "egm" else [built_in(learner, roles)]
+            learners += egm_learners(CausalEGM(), single=single) if learner == "egm" else [built_in(learner, roles)]
     for role, two_valued in (("outcome", binary), ("treatment", discrete)):
         for estimator in getattr(stack, role):
             name = type(estimator).__name__
@@ -61,45 +75,31 @@ def members_of(stack: Stack, discrete: bool, binary: bool) -> list[Learner]:
                 raise DeconfoundError(
                     f"The classifier {name} needs predict_proba and a discrete {role}. Use a regressor."
                 )
-            members.append(foreign(name, estimator, role))
-        if not any(role in member.roles for member in members):
+            learners.append(foreign(estimator, role))
+        if not any(role in each.roles for each in learners):
             raise DeconfoundError(f"The stack has no learner for the {role}.")
     # CausalEGM's treatment head has seen the outcome's noise, which it would pass into the weights as
     # a bias. So it models the treatment only where nothing else does.
-    if any("treatment" in member.roles and not member.network for member in members):
-        members = [replace(member, roles=("outcome",)) if member.network else member for member in members]
-    return members
+    if any("treatment" in each.roles and not each.network for each in learners):
+        learners = [replace(each, roles=("outcome",)) if each.network else each for each in learners]
+    return learners
 
 
-def splitting(stack: Stack, rows: int) -> tuple[int, int]:
-    """Folds and repeats. Small samples repeat the split; in large ones half the rows train well enough."""
+def plan(stack: Stack, study: Study, n_jobs: int | None) -> tuple[list[Learner], int, int]:
+    """The learners, folds and repeats for a study; refused if they would not fit in memory.
+
+    Small samples repeat the split; in large ones half the rows train well enough.
+    """
+    (rows, columns), arms = study.design.shape, len(study.outline.treatment.levels)
+    learners = _learners(stack, discrete=arms > 0, binary=bool(study.outline.outcome.levels))
     folds = (5 if rows <= 100_000 else 2) if stack.folds is None else stack.folds
     repeats = (2 if rows <= 1000 else 1) if stack.repeats is None else stack.repeats
     require_count("folds", folds, 2)
     require_count("repeats", repeats)
     if folds * repeats > 100:
         raise DeconfoundError(f"folds times repeats is {folds * repeats}; the limit is 100.")
-    return folds, repeats
-
-
-@dataclass(frozen=True)
-class Ensemble:
-    """Fitted models with their weights. An outcome model has one weight, or one for each arm."""
-
-    models: list[Fitted]
-    outcome_weights: np.ndarray  # (model, arm)
-    treatment_weights: np.ndarray  # (model,)
-
-    @classmethod
-    def of(cls, folds: Sequence[Sequence[Fitted]], outcome: np.ndarray, treatment: np.ndarray) -> "Ensemble":
-        used = np.flatnonzero(outcome.any(1) | (treatment > 0))
-        models, index = [fold[m] for fold in folds for m in used.tolist()], np.tile(used, len(folds))
-        return cls(models, outcome[index] / len(folds), treatment[index] / len(folds))
-
-    def outcomes(self, x: np.ndarray, treatments: np.ndarray) -> np.ndarray:
-        pairs = zip(self.models, self.outcome_weights, strict=True)
-        return np.asarray(sum(weight * model.outcomes(x, treatments) for model, weight in pairs if weight.any()))
-
-    def treatment(self, x: np.ndarray) -> np.ndarray:
-        pairs = zip(self.models, self.treatment_weights, strict=True)
-        return np.asarray(sum(weight * model.treatment(x) for model, weight in pairs if weight))
+    workers = min(effective_n_jobs(-1 if n_jobs is None else n_jobs), folds * repeats * len(learners))
+    per_row = 150 + max(arms, 1) * (80 + 8 * repeats * len(learners))
+    per_worker = min(rows, training_size(columns)) * (4 * columns + 16 * min(columns, 1000))
+    check_memory(rows * per_row + workers * per_worker, "This analysis")
+    return learners, folds, repeats

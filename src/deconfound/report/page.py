@@ -3,15 +3,18 @@
 import base64
 import io
 import warnings
+from contextlib import suppress
 from functools import cached_property
 
 import matplotlib
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from deconfound.analysis import Findings
-from deconfound.estimators.matching.matched import Matched
-from deconfound.report import plots, tables, text
+from deconfound.analysis import Analysis
+from deconfound.diagnostics import balance, heterogeneity, latent, overlap, sensitivity
+from deconfound.errors import DeconfoundError
+from deconfound.report import plots, text
+from deconfound.report.wording import with_verdict
 
 MOST_ROWS = 40
 HEADINGS = {
@@ -35,31 +38,38 @@ HEADINGS = {
 
 
 class Page:
-    def __init__(self, found: Findings, data: str | None = None) -> None:
-        self.found, self.data = found, data or found.file
-        self.diagnostics = found.diagnostics()
+    def __init__(self, analysis: Analysis, data: str | None = None) -> None:
+        self.analysis, self.data = analysis, data or analysis.provenance.file
+        checks = {"overlap": overlap.overlap, "balance": balance.balance, "sensitivity": sensitivity.sensitivity}
+        checks |= {"heterogeneity": heterogeneity.heterogeneity, "latent": latent.latent}
+        self.diagnostics = {}
+        for name, check in checks.items():
+            with suppress(DeconfoundError):  # it does not apply to this method
+                self.diagnostics[name] = with_verdict(check(analysis))
+        if "refute" in analysis.tables:
+            self.diagnostics["refute"] = with_verdict(analysis.tables["refute"])
 
     @cached_property
     def figures(self) -> dict[str, str]:
         """Each figure as SVG."""
-        found, drawn = self.found, {}
-        kinds = ["effects" if found.outline.treatment.levels else "curve", *self.diagnostics]
-        for kind in kinds + (["latent", "losses"] if found.latent else []):
+        analysis, drawn = self.analysis, {}
+        kinds = ["effects" if analysis.outline.treatment.levels else "curve", *self.diagnostics]
+        for kind in kinds + ["losses"] * ("latent" in kinds):
             with (
                 matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "deconfound"}),
                 warnings.catch_warnings(),
             ):
                 warnings.filterwarnings("ignore", "Glyph .* missing")  # the reader's own fonts draw the text
-                figure = plots.plot(found, kind, self.diagnostics[kind] if kind == "refute" else None)
+                figure = plots.plot(analysis, kind, self.diagnostics[kind] if kind == "refute" else None)
                 figure.savefig(buffer := io.StringIO(), format="svg", metadata={"Date": None, "Creator": None})
             drawn[kind] = buffer.getvalue()
         return drawn
 
     def _covariates(self) -> pd.DataFrame:
         """Mean (SD) or percentage by arm, with the balance; only the least balanced if there are many."""
-        described, balance = self.found.covariates, self.found.balance
-        features = [f for f in self.found.outline.encoding.features if f.measured]
-        sizes = balance[["before", "after"]].abs().groupby(balance["covariate"]).max()
+        described, compared = balance.covariates(self.analysis).frame, self.diagnostics["balance"]
+        features = balance._pooling(self.analysis.outline.encoding)[0]
+        sizes = compared[["before", "after"]].abs().groupby(compared["covariate"]).max()
         sizes = sizes.loc[described["covariate"]].reset_index(drop=True)
         rows = sorted(sizes.max(axis=1).nlargest(MOST_ROWS).index)
         table = {"covariate": described["covariate"][rows].tolist()}
@@ -77,12 +87,12 @@ class Page:
                     if share
                     else text.number(mean, digits) + (f" ({text.number(spread, digits)})" if spread >= 0 else "")
                 )
-            treatment = self.found.outline.treatment
+            treatment = self.analysis.outline.treatment
             table[f"{treatment.name} = {name[6:]}" if treatment.levels else "all rows"] = cells
         return pd.DataFrame(table | {name: sizes[name][rows].tolist() for name in ("before", "after")})
 
     def html(self) -> str:
-        found, outline = self.found, self.found.outline
+        analysis, outline = self.analysis, self.analysis.outline
         environment = Environment(
             loader=PackageLoader("deconfound.report", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
         )
@@ -90,21 +100,19 @@ class Page:
         environment.filters["heading"] = lambda name: HEADINGS.get(
             name, name if " = " in name else name.replace("_", " ")
         )
-        lead, scores = text.headline(found), found.fit.scores
-        unmatched = tables.row_labels(outline)[scores.unmatched()] if isinstance(scores, Matched) else []
         return environment.get_template("report.html").render(
-            found=found,
+            analysis=analysis,
             outline=outline,
-            alarms=[sentence for sentence in lead if sentence in found.warnings],
-            answers=[sentence for sentence in lead if sentence not in found.warnings],
-            warnings=[sentence for sentence in found.warnings if sentence not in lead],
-            who=text.who(found),
-            unmatched=unmatched,
-            curve=None if outline.treatment.levels else text.curve_excerpt(found),
+            alarms=text.warnings(analysis, alarms=True),
+            answers=text.headline(analysis),
+            warnings=text.warnings(analysis, alarms=False),
+            measures=len(balance.covariates(analysis).frame),
+            who=text.who(analysis),
+            curve=None if outline.treatment.levels else text.curve_excerpt(analysis),
             covariates=self._covariates(),
             diagnostics=self.diagnostics,
             figures={kind: base64.b64encode(svg.encode()).decode() for kind, svg in self.figures.items()},
-            assumptions=text.assumptions(found),
-            methods=text.methods_paragraph(found),
-            spec=text.spec_toml(found, self.data),
+            assumptions=text.assumptions(analysis),
+            methods=text.methods_paragraph(analysis),
+            spec=text.spec_toml(analysis, self.data),
         )

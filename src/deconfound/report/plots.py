@@ -9,14 +9,13 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
-from scipy.special import expit
 
-from deconfound.analysis import Findings, exposures_of
+from deconfound.analysis import Analysis
+from deconfound.diagnostics import balance, heterogeneity, latent, overlap, sensitivity
 from deconfound.diagnostics.balance import BALANCED
-from deconfound.diagnostics.latent import Latent
-from deconfound.errors import DeconfoundError, require_choice
-from deconfound.estimators.dose.correction import DoseScores
+from deconfound.errors import require_choice
 from deconfound.inference.support import FEWEST_NEARBY, LEAST_COMPARABLE
+from deconfound.report import text
 
 COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000"]
 BLUE, ORANGE, GREY = COLOURS[0], COLOURS[1], "#666666"
@@ -24,9 +23,9 @@ MOST_LINES = 25
 BLOCK_ROLES = {"z0": "z0: both", "z1": "z1: outcome", "z2": "z2: treatment", "z3": "z3: neither"}
 
 
-def _label(text: object, most: int = 44) -> str:
+def _label(name: object, most: int = 44) -> str:
     """The user's text as a label: shortened, and never read as mathematics."""
-    words = " ".join(str(text).split())
+    words = " ".join(str(name).split())
     return (words if len(words) <= most else words[: most - 1] + "…").replace("$", r"\$")
 
 
@@ -42,8 +41,8 @@ def _legend(figure: Figure, handles: Sequence, labels: Sequence[str]) -> None:
     figure.legend(handles, labels, loc="outside upper center", ncols=min(len(labels), 4), frameon=False, fontsize=9)
 
 
-def _outcome(found: Findings) -> str:
-    outcome = found.outline.outcome
+def _outcome(analysis: Analysis) -> str:
+    outcome = analysis.outline.outcome
     return (
         f"risk of {_label(outcome.name)} = {_label(outcome.levels[outcome.chosen])}"
         if outcome.levels
@@ -51,13 +50,13 @@ def _outcome(found: Findings) -> str:
     )
 
 
-def _effect_label(found: Findings) -> str:
-    per = "" if found.outline.treatment.levels else f" per unit of {_label(found.outline.treatment.name)}"
-    return f"Change in {_outcome(found)}{per}"
+def _effect_label(analysis: Analysis) -> str:
+    per = "" if analysis.outline.treatment.levels else f" per unit of {_label(analysis.outline.treatment.name)}"
+    return f"Change in {_outcome(analysis)}{per}"
 
 
 def _forest(
-    found: Findings, table: pd.DataFrame, labels: Sequence[str], marks: tuple[str, Sequence[float]] | None
+    analysis: Analysis, table: pd.DataFrame, labels: Sequence[str], marks: tuple[str, Sequence[float]] | None
 ) -> Figure:
     figure, [axes] = _axes(1.3 + 0.34 * len(table))
     places = -np.arange(len(table))
@@ -65,30 +64,32 @@ def _forest(
     axes.hlines(places, table["ci_low"], table["ci_high"], BLUE, linewidth=2)
     handles, names = axes.plot(table["estimate"], places, "o", color=BLUE), ["estimate"]
     if table["ci_low"].notna().any():
-        names = [f"estimate and {100 * found.outline.spec.level:g}% interval"]
+        names = [f"estimate and {100 * analysis.outline.spec.level:g}% interval"]
     if marks:
         handles = handles + axes.plot(marks[1], places, "x", color=COLOURS[5], markersize=8)
         names = [*names, marks[0]]
     axes.set_yticks(places, [_label(label) for label in labels])
-    axes.set(xlabel=_effect_label(found), ylim=(0.4 - len(table), 0.6))
+    axes.set(xlabel=_effect_label(analysis), ylim=(0.4 - len(table), 0.6))
     _legend(figure, handles, names)
     return figure
 
 
-def _effects(found: Findings) -> Figure:
-    name, crude = found.outline.treatment.name, found.crude()
-    labels = [f"{name}: {contrast}" for contrast in found.contrasts.values()]
+def _effects(analysis: Analysis) -> Figure:
+    name, crude = analysis.outline.treatment.name, text.crude(analysis)
+    labels = [f"{name}: {contrast}" for contrast in analysis.contrasts.values()]
     return _forest(
-        found, found.effects()[: len(labels)], labels, ("without adjustment", [crude[arm] for arm in found.contrasts])
+        analysis,
+        analysis.effects()[: len(labels)],
+        labels,
+        ("without adjustment", [crude[arm] for arm in analysis.contrasts]),
     )
 
 
-def _curve(found: Findings) -> Figure:
-    curve, level = found.curve(), f"{100 * found.outline.spec.level:g}%"
-    scores = found.fit.scores
-    assert isinstance(scores, DoseScores)
+def _curve(analysis: Analysis) -> Figure:
+    curve, level = analysis.curve(), f"{100 * analysis.outline.spec.level:g}%"
+    lowest = analysis.dose_response().basis.atom
     figure, [axes] = _axes(4)
-    atom, curve = curve[curve["dose"] == scores.basis.atom], curve[curve["dose"] != scores.basis.atom]
+    atom, curve = curve[curve["dose"] == lowest], curve[curve["dose"] != lowest]
     dose = curve["dose"]
     drawn: dict[str, Artist] = {}
     drawn["estimate"] = axes.plot(dose, curve["estimate"].where(curve["supported"]), color=BLUE, linewidth=2)[0]
@@ -102,17 +103,17 @@ def _curve(found: Findings) -> Figure:
             )
     axes.vlines(atom["dose"], atom["ci_low"], atom["ci_high"], BLUE)
     axes.plot(atom["dose"], atom["estimate"], "o", color=BLUE)
-    rug = np.quantile(scores.rows.t, np.linspace(0.005, 0.995, 100))
-    rug = rug[(rug >= dose.min()) & (rug <= dose.max())]
-    axes.plot(rug, np.full(len(rug), 0.015), "|", color=GREY, transform=axes.get_xaxis_transform())
-    axes.set_xlabel(f"{_label(found.outline.treatment.name)} (each tick is 1% of the rows)")
-    axes.set_ylabel(f"Mean {_outcome(found)} if all had this dose")
+    bars = overlap.histogram(analysis).frame
+    heights, below = 0.1 * bars["share"] / bars["share"].max(), axes.get_xaxis_transform()
+    axes.bar(bars["low"], heights, bars["high"] - bars["low"], align="edge", color=GREY, alpha=0.3, transform=below)
+    axes.set_xlabel(f"{_label(analysis.outline.treatment.name)} (grey: the doses received)")
+    axes.set_ylabel(f"Mean {_outcome(analysis)} if all had this dose")
     _legend(figure, list(drawn.values()), list(drawn))
     return figure
 
 
-def _balance(found: Findings) -> Figure:
-    table = found.balance
+def _balance(analysis: Analysis) -> Figure:
+    table = balance.balance(analysis).frame
     size = table[["before", "after"]].abs()
     table = table.loc[size.loc[size.max(axis=1).nlargest(MOST_LINES).index, "before"].sort_values().index]
     figure, [axes] = _axes(1.3 + 0.22 * len(table))
@@ -126,20 +127,20 @@ def _balance(found: Findings) -> Figure:
     axes.set_yticks(places, [_label(name) for name in names], fontsize=8)
     measure = (
         "Standardised difference"
-        if found.outline.treatment.levels
-        else f"Correlation with {_label(found.outline.treatment.name)}"
+        if analysis.outline.treatment.levels
+        else f"Correlation with {_label(analysis.outline.treatment.name)}"
     )
     axes.set_xlabel(measure + (f" (the {len(table)} largest of {len(size):,})" if len(size) > len(table) else ""))
     _legend(figure, handles, ["before adjustment", "after"])
     return figure
 
 
-def _overlap(found: Findings) -> Figure:
-    scores, treatment = found.fit.scores, found.outline.treatment
-    if isinstance(scores, DoseScores):
+def _overlap(analysis: Analysis) -> Figure:
+    treatment = analysis.outline.treatment
+    if not treatment.levels:
         figure, (left, right) = _axes(2.8, 2)
-        table = found.overlap()
-        table = table[table["dose"] <= found.curve()["dose"].max() + 0.15 * np.ptp(found.curve()["dose"])]
+        table = overlap.overlap(analysis).frame
+        table = table[table["dose"] <= analysis.curve()["dose"].max() + 0.15 * np.ptp(analysis.curve()["dose"])]
         for axes, column, floor in ((left, "rows_nearby", FEWEST_NEARBY), (right, "comparable", LEAST_COMPARABLE)):
             axes.plot(table["dose"], table[column], color=BLUE)
             line = axes.axhline(floor, color=GREY, linestyle="--", linewidth=0.8)
@@ -150,14 +151,11 @@ def _overlap(found: Findings) -> Figure:
         _legend(figure, [line], ["least that counts as supported"])
         return figure
     figure, [axes] = _axes(3)
-    two, handles, edges = len(treatment.levels) == 2, [], np.linspace(0, 1, 41)
-    if extreme := np.mean(scores.propensity.min(1) < 0.025) > 0.25:  # else they would all fall in one bar
-        edges = expit(np.linspace(-9.3, 9.3, 41))
-    for arm, colour, style in zip(treatment.order, cycle(COLOURS), cycle(["-", "--", ":", "-."]), strict=False):
-        own = scores.rows.t == arm
-        chance, weight = scores.propensity[own, 1 - treatment.chosen if two else arm], scores.rows.weight[own]
-        share, _ = np.histogram(chance.clip(edges[0], edges[-1]), edges, weights=weight / weight.sum())
-        handles.append(axes.stairs(share, edges, color=colour, linestyle=style, linewidth=1.8))
+    two, handles, bars = len(treatment.levels) == 2, [], overlap.histogram(analysis).frame
+    extreme = bars["low"][0] > 0
+    for (_, own), colour, style in zip(bars.groupby("arm", sort=False), cycle(COLOURS), cycle(["-", "--", ":", "-."])):
+        edges = np.r_[own["low"], own["high"].iloc[-1]]
+        handles.append(axes.stairs(own["share"], edges, color=colour, linestyle=style, linewidth=1.8))
     which = (
         f"{_label(treatment.name)} = {_label(treatment.levels[1 - treatment.chosen])}" if two else "the arm received"
     )
@@ -172,13 +170,12 @@ def _overlap(found: Findings) -> Figure:
     return figure
 
 
-def _sensitivity(found: Findings) -> Figure:
-    found.require_interval("Sensitivity analysis")
+def _sensitivity(analysis: Analysis) -> Figure:
     figure, [axes] = _axes(3.2)
-    exposures, level, handles = exposures_of(found.fit), found.outline.spec.level, []
-    shares = np.linspace(0, np.clip(1.4 * max(each.robustness(level) for each in exposures.values()), 0.04, 0.9), 40)
-    for arm, colour in zip(found.contrasts, cycle(COLOURS), strict=False):
-        bounds = pd.DataFrame([exposures[arm].bounds(share, share, level) for share in shares])
+    by_arm, level, handles = sensitivity.bounds_by_arm(analysis), analysis.outline.spec.level, []
+    shares = np.linspace(0, np.clip(1.4 * max(each.robustness(level) for each in by_arm.values()), 0.04, 0.9), 40)
+    for arm, colour in zip(analysis.contrasts, cycle(COLOURS), strict=False):
+        bounds = pd.DataFrame([by_arm[arm].bounds(share, share, level) for share in shares])
         handles.append(axes.fill_between(shares, bounds["low"], bounds["high"], color=colour, alpha=0.3, linewidth=0))
         lines = axes.plot(shares, bounds[["ci_low", "ci_high"]], "--", color=colour, linewidth=1)
     axes.axhline(0, color=GREY, linewidth=0.8)
@@ -186,19 +183,19 @@ def _sensitivity(found: Findings) -> Figure:
         xlabel="Share of remaining variation, in outcome and treatment, that a confounder explains",
         xlim=(0, shares[-1]),
     )
-    axes.set_ylabel(_effect_label(found).replace(" per ", "\nper "))
+    axes.set_ylabel(_effect_label(analysis).replace(" per ", "\nper "))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     _legend(
         figure,
         [*handles, lines[0]],
-        [*(_label(f"bounds: {name}") for name in found.contrasts.values()), f"{100 * level:g}% interval"],
+        [*(_label(f"bounds: {name}") for name in analysis.contrasts.values()), f"{100 * level:g}% interval"],
     )
     return figure
 
 
-def _heterogeneity(found: Findings) -> Figure:
+def _heterogeneity(analysis: Analysis) -> Figure:
     figure, [axes] = _axes(3.4)
-    table, handles = found.heterogeneity().dropna(subset="predicted"), []
+    table, handles = heterogeneity.heterogeneity(analysis).frame.dropna(subset="predicted"), []
     for (_, part), colour, marker in zip(
         table.groupby("contrast", sort=False), cycle(COLOURS), cycle("os^D"), strict=False
     ):
@@ -208,20 +205,14 @@ def _heterogeneity(found: Findings) -> Figure:
     handles += axes.plot(ends, ends, "--", color=GREY, linewidth=0.8)
     axes.set(
         xlabel="Predicted effect before shrinkage, in fifths of the rows",
-        ylabel=f"Held-out effect on {_outcome(found)}",
+        ylabel=f"Held-out effect on {_outcome(analysis)}",
     )
-    _legend(figure, handles, [*map(_label, found.contrasts.values()), "perfect calibration"])
+    _legend(figure, handles, [*map(_label, analysis.contrasts.values()), "perfect calibration"])
     return figure
 
 
-def _latent_of(found: Findings) -> Latent:
-    if found.latent is None:
-        raise DeconfoundError("This method trained no CausalEGM.")
-    return found.latent
-
-
-def _losses(found: Findings) -> Figure:
-    history = _latent_of(found).history
+def _losses(analysis: Analysis) -> Figure:
+    history = latent.losses(analysis).frame
     names = [name for name in ("outcome", "treatment", "covariate_reconstruction", "critics") if name in history]
     figure, panels = _axes(2.1, len(names))
     for axes, name in zip(panels, names, strict=True):
@@ -234,9 +225,8 @@ def _losses(found: Findings) -> Figure:
     return figure
 
 
-def _latent(found: Findings) -> Figure:
-    latent, treatment = _latent_of(found), found.outline.treatment
-    feeds, codes = latent.feeds.set_index("covariate")[:15], latent.codes
+def _latent(analysis: Analysis) -> Figure:
+    feeds, treatment = latent.latent(analysis).frame.set_index("covariate")[:15], analysis.outline.treatment
     figure, (left, right) = _axes(3.9, 2)
     left.imshow(feeds, cmap="Blues", vmin=0, vmax=max(feeds.max(axis=None), 0.01), aspect="auto")
     left.set_xticks(range(feeds.shape[1]), [BLOCK_ROLES[block].replace(": ", "\n") for block in feeds], fontsize=8)
@@ -253,29 +243,17 @@ def _latent(found: Findings) -> Figure:
                 color="w" if share > 0.6 * feeds.max(axis=None) else "k",
             )
     left.set_title("Each covariate's share of a block", fontsize=9)
-    other = next((block for block in ("z1", "z2", "z3") if block in codes), "z0")
-    if treatment.levels:
-        for arm, colour, marker in zip(treatment.order, cycle(COLOURS), cycle("o^sD"), strict=False):
-            own = codes[codes["treatment"] == arm]
-            right.scatter(own["z0"], own[other], 8, colour, marker=marker, alpha=0.6, linewidths=0)
-        right.legend(
-            right.collections,
-            [_label(treatment.levels[arm], 16) for arm in treatment.order],
-            title=_label(treatment.name, 20),
-            fontsize=8,
-        )
-    else:
-        low, high = np.quantile(codes["treatment"], [0.05, 0.95])
-        dots = right.scatter(
-            codes["z0"], codes[other], 8, codes["treatment"], cmap="cividis", vmin=low, vmax=high, linewidths=0
-        )
-        figure.colorbar(dots, label=_label(treatment.name))
-    right.set(xlabel=BLOCK_ROLES["z0"], ylabel=BLOCK_ROLES[other])
-    right.set_title("Rows along two blocks' main directions", fontsize=9)
+    spread = latent.confounder_block(analysis).frame
+    right.hlines(spread.index, spread["p10"], spread["p90"], BLUE, linewidth=1)
+    right.hlines(spread.index, spread["p25"], spread["p75"], BLUE, linewidth=5)
+    right.plot(spread["p50"], spread.index, "|", color="w")
+    right.set_yticks(spread.index, [_label(group, 16) for group in spread["group"]], fontsize=8)
+    right.set(xlabel="Main direction of z0", ylabel=_label(treatment.name, 20), ylim=(-0.6, len(spread) - 0.4))
+    right.set_title("Middle 50% and 80% of the rows", fontsize=9)
     return figure
 
 
-PLOTS: dict[str, Callable[[Findings], Figure]] = {
+PLOTS: dict[str, Callable[[Analysis], Figure]] = {
     "effects": _effects,
     "curve": _curve,
     "balance": _balance,
@@ -287,12 +265,12 @@ PLOTS: dict[str, Callable[[Findings], Figure]] = {
 }
 
 
-def plot(found: Findings, kind: str | None, table: pd.DataFrame | None = None) -> Figure:
+def plot(analysis: Analysis, kind: str | None, table: pd.DataFrame | None = None) -> Figure:
     """`table` is that of `refute` or `subgroups`, for those two kinds."""
-    kind = kind or ("effects" if found.outline.treatment.levels else "curve")
+    kind = kind or ("effects" if analysis.outline.treatment.levels else "curve")
     require_choice("kind of plot", kind, [*PLOTS, "refute", "subgroups"])
     if table is None:
-        return PLOTS[kind](found)
+        return PLOTS[kind](analysis)
     labels = table["check"] if kind == "refute" else table.attrs["by"] + " = " + table["group"]
-    labels = labels + " / " + table["contrast"] if len(found.contrasts) > 1 else labels
-    return _forest(found, table, list(labels), ("expected", list(table["expected"])) if kind == "refute" else None)
+    labels = labels + " / " + table["contrast"] if len(analysis.contrasts) > 1 else labels
+    return _forest(analysis, table, list(labels), ("expected", list(table["expected"])) if kind == "refute" else None)

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 import tomli_w
 
-from deconfound.analysis import Findings
-from deconfound.diagnostics.overlap import supported_range
-from deconfound.estimators.dose.correction import Curve
+from deconfound.analysis import Analysis
+from deconfound.diagnostics import cautions, overlap
+from deconfound.report.wording import paragraph, sentence
+from deconfound.report.wording.checks import dose_range
 
 WIDTH = 100
 POPULATIONS = {
@@ -17,12 +18,6 @@ POPULATIONS = {
     "att": "on average among the treated (ATT)",
     "atc": "on average among the untreated (ATC)",
     "overlap": "on average among rows that could have had any arm (overlap-weighted)",
-}
-LEARNERS = {
-    "egm": "CausalEGM networks",
-    "splines": "adaptively selected splines",
-    "trees": "gradient-boosted trees",
-    "linear": "ridge regression",
 }
 
 
@@ -72,21 +67,21 @@ def shown(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(lines, columns=table.columns)
 
 
-def _quantity(found: Findings) -> str:
-    outcome = found.outline.outcome
+def _quantity(analysis: Analysis) -> str:
+    outcome = analysis.outline.outcome
     return f"the risk of {outcome.name} = {outcome.levels[outcome.chosen]}" if outcome.levels else outcome.name
 
 
-def headline(found: Findings) -> list[str]:
-    """The answer, a sentence for each contrast, led by any warning that the data cannot support it."""
-    outline, effects, crude = found.outline, found.effects(), found.crude()
+def headline(analysis: Analysis) -> list[str]:
+    """The answer, a sentence for each contrast."""
+    outline, effects, unadjusted = analysis.outline, analysis.effects(), crude(analysis)
     treatment, level = outline.treatment, f"{100 * outline.spec.level:g}%"
-    sentences = [found.warnings[0]] if found.warnings and found.warnings[0].startswith("Poor overlap") else []
-    joint = "simultaneous " if len(found.contrasts) > 1 else ""
-    for k, arm in enumerate(found.contrasts):
+    sentences = []
+    joint = "simultaneous " if len(analysis.contrasts) > 1 else ""
+    for k, arm in enumerate(analysis.contrasts):
         line = effects.iloc[k]
         value, low, high, raw = (
-            number(v, line["std_error"]) for v in (line["estimate"], line["ci_low"], line["ci_high"], crude[arm])
+            number(v, line["std_error"]) for v in (line["estimate"], line["ci_low"], line["ci_high"], unadjusted[arm])
         )
         interval = f" ({joint}{level} interval {low} to {high})" if low else ""
         if treatment.levels:
@@ -94,26 +89,26 @@ def headline(found: Findings) -> list[str]:
                 f"Having {treatment.name} = {treatment.levels[arm]} rather than {treatment.levels[treatment.chosen]}"
             )
             where = POPULATIONS[outline.spec.estimand]
-            if any("found no match" in note for note in found.fit.notes):
+            if any(each.code == "unmatched" for each in analysis.answer.findings):
                 where = "on average among the rows that found a match"
         else:
             cause, where = f"One more unit of {treatment.name}", "on average over the doses received"
         plain = "the figure is" if treatment.levels else "a straight line has the slope"
-        sentence = f"{cause} changes {_quantity(found)} by an estimated {value}{interval}, {where}."
-        sentence += f" Without adjustment {plain} {raw}."
+        words = f"{cause} changes {_quantity(analysis)} by an estimated {value}{interval}, {where}."
+        words += f" Without adjustment {plain} {raw}."
         if outline.outcome.levels and treatment.levels and low:
-            ratio = effects.iloc[k + len(found.contrasts)]
+            ratio = effects.iloc[k + len(analysis.contrasts)]
             value, start, stop = (number(ratio[name], ratio["std_error"]) for name in ("estimate", "ci_low", "ci_high"))
-            sentence += f" The adjusted risk ratio is {value} ({start} to {stop})." if value else ""
+            words += f" The adjusted risk ratio is {value} ({start} to {stop})." if value else ""
         if treatment.levels and line["ci_low"] <= 0 <= line["ci_high"]:
-            sentence += " The interval includes zero, so the data are compatible with no average effect."
-        sentences.append(sentence if treatment.levels else sentence + _shape(found))
+            words += " The interval includes zero, so the data are compatible with no average effect."
+        sentences.append(words if treatment.levels else words + _shape(analysis))
     return sentences
 
 
-def _shape(found: Findings) -> str:
+def _shape(analysis: Analysis) -> str:
     """An average slope near zero can hide a curve that rises and falls."""
-    curve = found.curve().query("supported").dropna(subset="band_low")
+    curve = analysis.curve().query("supported").dropna(subset="band_low")
     if curve.empty:
         return ""
     if curve["band_low"].max() <= curve["band_high"].min():
@@ -126,46 +121,52 @@ def _shape(found: Findings) -> str:
     return f" The curve is not flat: over the supported doses it ranges from {low} to {high}."
 
 
-def who(found: Findings) -> list[str]:
-    outline = found.outline
-    rows, treatment = outline.rows, outline.treatment
-    lines = [f"{found.n_used:,} of {len(outline.included):,} rows were analysed with an observed outcome."]
+def warnings(analysis: Analysis, *, alarms: bool) -> list[str]:
+    """Those that undermine the estimate itself, or the others."""
+    return [sentence(each) for each in cautions.cautions(analysis).findings if (each.code in cautions.ALARMS) == alarms]
+
+
+def crude(analysis: Analysis) -> dict[int, float]:
+    return {arm: each.value for arm, each in analysis.answer.crude.differences().items()}
+
+
+def who(analysis: Analysis) -> list[str]:
+    outline, census, treatment = analysis.outline, analysis.census, analysis.outline.treatment
+    lines = [f"{analysis.n_used:,} of {census.read:,} rows were analysed with an observed outcome."]
     lines += [f"{count:,} were excluded because {reason}." for reason, count in outline.exclusions.items()]
-    if missing := len(rows.t) - found.n_used:
+    if missing := census.analysed - analysis.n_used:
         lines.append(
             f"{missing:,} have a missing outcome: they are excluded from that count, but stay in the population."
         )
     if treatment.levels:
-        counts = np.bincount(rows.t[rows.observed].astype(int))
-        sizes = ", ".join(f"{treatment.levels[arm]} ({counts[arm]:,} rows)" for arm in treatment.order)
+        sizes = ", ".join(f"{treatment.levels[arm]} ({census.observed[arm]:,} rows)" for arm in treatment.order)
         lines.append(f"The treatment {treatment.name} is discrete: {sizes}. The first is the control.")
     else:
-        lines.append(
-            f"The treatment {treatment.name} is continuous, from {number(rows.t.min())} to {number(rows.t.max())}."
-        )
+        low, high = analysis.dose_response().support.doses[[0, -1]]
+        lines.append(f"The treatment {treatment.name} is continuous, from {number(low)} to {number(high)}.")
     if outline.spec.weights:
         lines.append(f"Rows are weighted by {outline.spec.weights}.")
-    for name, cluster in zip(outline.spec.clusters, (rows.cluster, rows.crossing), strict=False):
-        lines += [] if cluster is None else [f"Rows fall in {cluster.max() + 1:,} clusters of {name}."]
+    for name, count in zip(outline.spec.clusters, census.clusters, strict=False):
+        lines.append(f"Rows fall in {count:,} clusters of {name}.")
     for grouping in outline.encoding.groupings:
         lines.append(f"Each of the {len(grouping.levels):,} levels of {grouping.name} has an effect of its own.")
     return lines
 
 
-def assumptions(found: Findings) -> list[str]:
-    outline = found.outline
+def assumptions(analysis: Analysis) -> list[str]:
+    outline = analysis.outline
     lines = [
         f"No unmeasured confounding: every common cause of {outline.treatment.name} and {outline.outcome.name} is "
         "among the covariates. The data cannot confirm this.",
         "The covariates were fixed before treatment: none is a consequence of the treatment or of the outcome.",
         "Overlap: every kind of row in the population could have had each treatment.",
         "One row's treatment does not affect another's outcome, and "
-        + ("rows" if outline.rows.cluster is None else "clusters" if outline.spec.cluster else "groups")
+        + ("rows" if not analysis.census.clusters else "clusters" if outline.spec.cluster else "groups")
         + " are independent.",
     ]
-    if not outline.rows.observed.all():
+    if analysis.census.analysed > analysis.n_used:
         lines.append("Whether the outcome is missing depends only on the covariates and the treatment.")
-    if any(feature.kind == "missing" for feature in outline.encoding.features):
+    if outline.encoding.blank:
         lines.append(
             "Whether a covariate is blank is unrelated to the outcome and to the effect, given the treatment and the "
             "covariates' true values."
@@ -173,82 +174,44 @@ def assumptions(found: Findings) -> list[str]:
     return lines
 
 
-def methods_paragraph(found: Findings) -> str:
-    outline, fit, details = found.outline, found.fit, found.method.details
+def methods_paragraph(analysis: Analysis) -> str:
+    outline, dose = analysis.outline, analysis.answer.curve is not None
     spec, count = outline.spec, len(outline.encoding.covariates)
-    target = "the dose-response curve" if isinstance(fit.answer, Curve) else "the effect"
-    where = "" if isinstance(fit.answer, Curve) else f" {POPULATIONS[spec.estimand]},"
+    target, where = ("the dose-response curve", "") if dose else ("the effect", f" {POPULATIONS[spec.estimand]},")
     parts = [
-        f"We estimated {target} of {outline.treatment.name} on {_quantity(found)},{where} from {found.n_used:,} "
-        f"observations, adjusting for {count:,} covariate{'s' * (count > 1)}."
+        f"We estimated {target} of {outline.treatment.name} on {_quantity(analysis)},{where} from {analysis.n_used:,} "
+        f"observations, adjusting for {count:,} covariate{'s' * (count > 1)}.",
+        paragraph(analysis.answer.steps),
     ]
-    if found.method.kind == "plug-in":
-        parts.append(
-            "We fitted CausalEGM with its published settings and averaged its predictions. No interval is available."
-        )
-    elif found.method.kind == "matching":
-        parts.append(
-            f"We matched each unit to its {details['k']} nearest in the other arm, "
-            f"{'with' if details['replace'] else 'without'} replacement, on {details['on']}"
-            + (f", within a caliper of {details['caliper']:g}" if details["caliper"] is not None else "")
-            + (f", and exactly on {', '.join(details['exact'])}" if details["exact"] else "")
-            + (", with a regression correction for remaining differences" if details["bias_correction"] else "")
-            + f". Standard errors are those of Abadie and Imbens ({details['variance']})."
-        )
-    elif fit.learners is not None and fit.folds is not None:
-        names = dict.fromkeys(LEARNERS.get(name.split("-")[0], name) for name in fit.learners["learner"][:-1])
-        parts.append(
-            f"The outcome and the treatment were modelled with {', '.join(names)}, combined by stacking on held-out "
-            f"loss, with {len(np.unique(fit.folds))}-fold cross-fitting"
-            + (f" repeated {len(fit.folds)} times." if len(fit.folds) > 1 else ".")
-        )
-        parts.append(
-            "The averaged predictions were corrected by a penalised spline regression of held-out residuals on the "
-            "dose and its expected value. The simultaneous band comes from a Gaussian multiplier bootstrap."
-            if isinstance(fit.answer, Curve)
-            else "The estimator was augmented inverse probability weighting with calibrated, bounded and normalised "
-            "weights."
-        )
-        parts.append("Standard errors come from the influence function, and include disagreement between learners.")
-        if not outline.rows.observed.all():
-            parts.append(
-                "Missing outcomes were handled by inverse weighting, assuming that they were missing at random."
-            )
-    if any(feature.kind == "missing" for feature in outline.encoding.features):
-        parts.append("Missing covariate values were replaced by the mean and flagged by an indicator.")
-        if found.method.kind != "plug-in":
-            parts.append(
-                "The effect was regressed on the confounding that they were predicted to hide, and read at none."
-            )
-    if (groupings := [each.name for each in outline.encoding.groupings]) and found.method.kind == "doubly robust":
-        parts.append(f"The correction had fixed effects for {', '.join(groupings)}.")
     if spec.weights:
         parts.append(f"Observations were weighted by {spec.weights}.")
-    if spec.cluster and found.method.kind != "plug-in":
+    if spec.cluster and analysis.has_interval:
         parts.append(f"Standard errors were clustered by {' and '.join(spec.clusters)}.")
-    return " ".join([*parts, f"The analysis used deconfound {found.versions['deconfound']}."])
+    return " ".join([*parts, f"The analysis used deconfound {analysis.provenance.versions['deconfound']}."])
 
 
-def spec_toml(found: Findings, data: str | None) -> str:
+def spec_toml(analysis: Analysis, data: str | None) -> str:
     """The study as `deconfound estimate --spec` reads it."""
     given = (
-        {"data": data} | asdict(found.outline.spec) | {"method": found.method.name, "data_sha256": found.outline.digest}
+        {"data": data}
+        | asdict(analysis.outline.spec)
+        | {"method": analysis.provenance.method, "data_sha256": analysis.outline.digest}
     )
-    return tomli_w.dumps({name: value for name, value in given.items() if value is not None and value != ()})
+    return tomli_w.dumps({name: value for name, value in given.items() if value not in (None, (), {})})
 
 
-def curve_excerpt(found: Findings) -> pd.DataFrame:
+def curve_excerpt(analysis: Analysis) -> pd.DataFrame:
     """The curve at about ten round doses."""
-    doses = found.curve()["dose"].to_numpy()
+    doses = analysis.curve()["dose"].to_numpy()
     steps = 10 ** np.floor(np.log10(np.ptp(doses) / 12)) * np.array([1, 2, 5, 10])
     step = steps[np.ptp(doses) / steps <= 13][0]
-    return found.curve(step * np.arange(np.ceil(doses.min() / step), np.floor(doses.max() / step) + 1))
+    return analysis.curve(step * np.arange(np.ceil(doses.min() / step), np.floor(doses.max() / step) + 1))
 
 
-def summary(found: Findings) -> str:
-    def wrap(sentence: str, bullet: str = "") -> str:
+def summary(analysis: Analysis) -> str:
+    def wrap(words: str, bullet: str = "") -> str:
         return textwrap.fill(
-            sentence, WIDTH, initial_indent=bullet, subsequent_indent=" " * len(bullet), break_on_hyphens=False
+            words, WIDTH, initial_indent=bullet, subsequent_indent=" " * len(bullet), break_on_hyphens=False
         )
 
     def table(title: str, frame: pd.DataFrame) -> str:
@@ -258,21 +221,23 @@ def summary(found: Findings) -> str:
         cells = cells.assign(**{first: cells[first].str.ljust(width)}).rename(columns={first: first.ljust(width)})
         return f"{title}\n" + textwrap.indent(cells.to_string(index=False), "  ")
 
-    lead = headline(found)
-    blocks = ["\n".join(map(wrap, lead)), table("Effects", found.effects())]
-    if isinstance(found.fit.answer, Curve):
-        where = supported_range(found.fit.answer.support)
-        title = f"Mean outcome if everyone had each dose (supported {'without a gap ' + where if where else 'nowhere'})"
-        blocks.append(table(title, curve_excerpt(found).drop(columns=["band_low", "band_high"])))
-    if rest := [warning for warning in found.warnings if warning not in lead]:
+    lead = warnings(analysis, alarms=True) + headline(analysis)
+    blocks = ["\n".join(map(wrap, lead)), table("Effects", analysis.effects())]
+    if analysis.answer.curve:
+        where = overlap.supported_range(analysis.answer.curve.support)
+        supported = f"without a gap {dose_range(where)}" if where else "nowhere"
+        title = f"Mean outcome if everyone had each dose (supported {supported})"
+        blocks.append(table(title, curve_excerpt(analysis).drop(columns=["band_low", "band_high"])))
+    if rest := warnings(analysis, alarms=False):
         blocks.append("\n".join(["Warnings", *(wrap(warning, "  - ") for warning in rest)]))
     about = [
-        *who(found),
-        f"Method: {found.method.name} ({found.method.kind}). Covariates: {len(found.outline.encoding.covariates):,}.",
+        *who(analysis),
+        f"Method: {analysis.provenance.method} ({analysis.provenance.kind}). "
+        f"Covariates: {len(analysis.outline.encoding.covariates):,}.",
     ]
     blocks.append("\n".join(["Study", *(wrap(line, "  ") for line in about)]))
-    if found.fit.learners is not None:
-        blocks.append(table("Learners (held-out loss; lower is better)", found.fit.learners))
+    if analysis.answer.learners is not None:
+        blocks.append(table("Learners (held-out loss; lower is better)", analysis.answer.learners))
     blocks.append(
         wrap(
             "This is a causal effect only if the covariates include every common cause of the treatment and the "

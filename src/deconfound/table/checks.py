@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from deconfound.errors import DeconfoundError, listing
+from deconfound.findings import Finding, finding
 from deconfound.table import amounts, cells, copies, parsing, roles, sentinels, totals
 from deconfound.table.reading import Reading
 from deconfound.table.recoding import Recode
@@ -14,7 +15,7 @@ SUMMED_COLUMNS = 6  # a total shows in the first few numeric columns, if in any
 SUMMED_ROWS = 200_000  # a larger table is no hand-made report, and only its outcome and dose are looked at
 
 
-def check_role(reading: Reading, role: str) -> list[str]:
+def check_role(reading: Reading, role: str) -> list[Finding]:
     """Refuse numbers in which a value may or may not mean missing. Return what to say about their unit."""
     name, column, style = reading.column(role)
     if style == parsing.LEVELS:
@@ -32,9 +33,9 @@ def check_role(reading: Reading, role: str) -> list[str]:
         if name not in reading.settled:
             raise sentinels.doubt(f"The {role}", name, codes)
         if reading.recodes.get(name, Recode()).blanks:
-            notes.append(f"The {role} {name!r} also holds {listing(codes)}, read as true values.")
+            notes.append(finding("codes_kept", role=role, name=name, codes=list(codes)))
     if unit := unit_of(column, style):
-        notes.append(f"The {role} {name!r} is measured in {unit}.")
+        notes.append(finding("unit", role=role, name=name, unit=unit))
     return notes
 
 

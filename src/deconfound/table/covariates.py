@@ -8,6 +8,7 @@ import pyarrow as pa
 from scipy.stats import rankdata
 
 from deconfound.errors import DeconfoundError, listing
+from deconfound.findings import Finding, finding
 from deconfound.table import leaks, limits, parsing, structure
 from deconfound.table.design import survey
 from deconfound.table.encoding import ALL_INDICATORS, COMMON, Covariate, Encoding
@@ -20,14 +21,14 @@ from deconfound.table.source import UNNAMED
 class Encoded:
     encoding: Encoding
     rows: Rows  # with their groups, and the clusters that those imply
-    warnings: list[str]
+    findings: list[Finding]
 
 
 def fit_covariates(
     sample: pa.Table, styles: dict[str, str], sampled_share: float, kept: list[str], settled: set[str]
-) -> tuple[list[Covariate], list[str]]:
+) -> tuple[list[Covariate], list[Finding]]:
     """The covariates that can be adjusted for, and what there is to say about them and the rest."""
-    covariates, warnings, constant = [], [], []
+    covariates, findings, constant = [], [], []
     for name, column in zip(sample.column_names, sample.columns, strict=True):
         covariate = Covariate.fit(name, column, styles[name], name in settled)
         if not covariate.features:
@@ -35,31 +36,21 @@ def fit_covariates(
         elif name in kept or not leaks.is_identifier(covariate, column, sampled_share):
             covariates.append(covariate)
         elif covariate.levels or name.startswith(UNNAMED):
-            warnings.append(f"Covariate {name!r} is a row identifier, so it was left out.")
+            findings.append(finding("identifier_dropped", name=name))
         else:
             covariates.append(covariate)
-            warnings.append(
-                f"Covariate {name!r} looks like a row identifier. If it is one, leave it out: exclude=[{name!r}]."
-            )
+            findings.append(finding("like_identifier", name=name))
     if not covariates:
         what = listing(sample.column_names) or "the covariates"
         raise DeconfoundError(f"There is nothing to adjust for: {what} are constant or identify rows.")
     if wild := [covariate.name for covariate in covariates if covariate.fences]:
-        warnings.append(
-            f"A few values of {listing(wild)} lie so far from the rest that they were drawn in, keeping their order. "
-            "If they are codes for a missing value, name them in `missing`."
-        )
-    if coded := {c.name: ", ".join(map(parsing.spelling, c.blanks)) for c in covariates if c.blanks}:
-        some = "; ".join(f"{codes} in {name!r}" for name, codes in list(coded.items())[:6])
-        warnings.append(
-            f"Customary codes for missing were read as blanks, each with an indicator: {some}"
-            + f"; and those of {len(coded) - 6:,} more columns" * (len(coded) > 6)
-            + f". Where they are true values, say missing={ ({next(iter(coded)): []})!r}."
-        )
+        findings.append(finding("wild_values", names=wild))
+    if coded := {c.name: list(map(parsing.spelling, c.blanks)) for c in covariates if c.blanks}:
+        findings.append(finding("codes_blanked", codes=coded, first=next(iter(coded))))
     if constant:
-        warnings.append(f"Left out as constant or empty: {listing(constant)}.")
+        findings.append(finding("constant_dropped", names=constant))
     limits.check_columns(sum(len(covariate.features) for covariate in covariates) // 2)
-    return covariates, warnings
+    return covariates, findings
 
 
 def encode(
@@ -81,7 +72,7 @@ def encode(
     analysed = included[seen.sampled]
     sample = seen.sample.select(list(styles)) if analysed.all() else seen.sample.select(list(styles)).filter(analysed)
     some = rows.only(included.cumsum()[seen.sampled[analysed]] - 1)
-    fitted, warnings = fit_covariates(sample, styles, len(sample) / len(rows.t), strata, reading.settled)
+    fitted, findings = fit_covariates(sample, styles, len(sample) / len(rows.t), strata, reading.settled)
     t = np.eye(arms)[some.t.astype(int), 1:] if arms else rankdata(some.t)[:, None]
     found = structure.discover(fitted, sample, t, np.full(len(t), np.nan) if blind else some.y, some.cluster)
 
@@ -123,13 +114,10 @@ def encode(
         rows = replace(rows, groups=np.stack([levels[name] for name in groupings], 1))
     if assigned:
         rows = replace(rows, cluster=pd.factorize(levels[assigned[0]])[0])
-        warnings.append(
-            f"Rows that share a value of {assigned[0]!r} share their treatment, so they count as one cluster in the "
-            f"standard error. To make that explicit, say cluster={assigned[0]!r}."
-        )
+        findings.append(finding("assigned_in_clusters", name=assigned[0]))
     elif groupings and rows.cluster is None:
         rows = replace(rows, cluster=_units(max((levels[name] for name in groupings), key=np.max)))
-    return Encoded(Encoding(list(covariates.values())), rows, warnings)
+    return Encoded(Encoding(list(covariates.values())), rows, findings)
 
 
 def _own_level_for_blanks(codes: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from deconfound.errors import DeconfoundError
+from deconfound.records import saved_as
 from deconfound.table import calendar, parsing, sentinels
 from deconfound.table.extent import Extent
 from deconfound.table.spec import plain
@@ -18,9 +19,11 @@ from deconfound.table.words import Vocabulary
 
 ALL_INDICATORS = 64  # with more levels, only the common ones get an indicator
 COMMON = 0.02  # a level with this share of the rows is a population in its own right, not one of a sample of groups
+FEWEST_TO_NAME, RARE = 5, "(rare levels)"  # a level that fewer rows share could identify them, and is shown pooled
 WILD = 5  # a standard deviation of this many times the range of the middle 98%
 
 
+@saved_as("feature")
 @dataclass(frozen=True)
 class Feature:
     """One column of the matrix: (value - centre) / scale."""
@@ -86,6 +89,7 @@ def _without(values: np.ndarray, blanks: Sequence[float]) -> np.ndarray:
     return np.where(np.isin(values, blanks), np.nan, values) if blanks else values
 
 
+@saved_as("covariate")
 @dataclass(frozen=True)
 class Covariate:
     name: str
@@ -98,6 +102,7 @@ class Covariate:
     width: int = 0  # of its lists, if it holds vectors
     blanks: tuple[float, ...] = ()  # codes that stand for missing, each with an indicator
     extent: Extent | None = None
+    common: int = 0  # how many of the levels may be named, since enough rows share them
 
     @classmethod
     def fit(cls, name: str, column: parsing.Column, style: str, settled: bool = False) -> Self:
@@ -153,7 +158,20 @@ class Covariate:
             features += _feature(self.name, "level", np.where(codes < 0, np.nan, codes == k), names[k])
         features += [Feature(self.name, "code", "", 0.0, 1.0, False)] * (many or coded)
         features += [f for f in self.features if f.kind == "missing"]
-        return replace(self, levels=[names[k] for k in order], features=features, grouping=grouping)
+        common = int((counts >= FEWEST_TO_NAME).sum())
+        return replace(self, levels=[names[k] for k in order], features=features, grouping=grouping, common=common)
+
+    @cached_property
+    def rare(self) -> set[str]:
+        return set(self.levels[self.common :])
+
+    def shareable(self, _: "Encoding") -> Self:
+        """With no name of a rare level. New rows that have one then count as having an unseen level."""
+        used = [f.level for f in self.features if f.kind == "level" and f.level in self.rare]
+        kept = self.levels[: max([self.common, 1, *(1 + self.levels.index(level) for level in used)])]
+        names = {level: f"(rare level {k})" for k, level in enumerate(kept[self.common :], 1)}
+        features = [replace(f, level=names.get(f.level, f.level)) if f.kind == "level" else f for f in self.features]
+        return replace(self, levels=[names.get(level, level) for level in kept], features=features)
 
     def with_cycle(self, part: str, days: np.ndarray) -> Self:
         named = zip(calendar.PARTS[part], calendar.columns(part, days).T, strict=True)
@@ -239,6 +257,7 @@ class Covariate:
         return matrix
 
 
+@saved_as("encoding")
 @dataclass(frozen=True)
 class Encoding:
     covariates: list[Covariate]
@@ -261,10 +280,20 @@ class Encoding:
         """In the order of the columns of `Rows.groups`."""
         return [covariate for covariate in self.covariates if covariate.grouping]
 
+    @property
+    def blank(self) -> list[str]:
+        """The covariates that have blank cells."""
+        return [feature.column for feature in self.features if feature.kind == "missing"]
+
     @cached_property
     def _places(self) -> dict[str, range]:
         ends = np.cumsum([len(covariate.features) for covariate in self.covariates]).tolist()
         return {c.name: range(end - len(c.features), end) for c, end in zip(self.covariates, ends, strict=True)}
+
+    def without_rare(self, column: int, table: np.ndarray) -> np.ndarray:
+        """A table with a row for each level of a coded column and a last for any other, less the rare levels' rows."""
+        covariate = next(c for c in self.covariates if c.name == self.features[column].column)
+        return np.concatenate([table[:-1][: covariate.common], table[-1:]])
 
     def transform(self, table: pa.Table, styles: list[str]) -> np.ndarray:
         """`table` has one column for each covariate, in order. Single precision comes after centring."""

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from deconfound.errors import DeconfoundError
+from deconfound.records import saved_as
 
 REACH = 0.5  # of the training range: how far beyond it a value may lie, as a sample's next extreme might
 FEWEST_ROWS = 5  # distinct values, below which a batch says nothing about its scale
@@ -17,6 +18,7 @@ def _sizes(values: np.ndarray) -> np.ndarray:
     return np.abs(values[(values != 0) & ~np.isnan(values)])
 
 
+@saved_as("extent")
 @dataclass(frozen=True)
 class Extent:
     """All are rounded, so that none is a person's own value."""

@@ -11,14 +11,14 @@ from deconfound.table import dates, leaks, parsing, sentinels
 from deconfound.table.checks import check_role, check_totals, unit_of
 from deconfound.table.encoding import Covariate
 from deconfound.table.formats import open_source
+from deconfound.table.loading import load_study
 from deconfound.table.reading import MEASURED, Reading, read
 from deconfound.table.spec import Spec, resolve
-from deconfound.table.study import load_study
 
 COLUMNS = ["column", "role", "read_as", "blanks", "values", "doubt"]
 
 
-def inspect(data: Any, spec: Spec, fewest_in_arm: int, *, chosen: bool) -> pd.DataFrame:
+def inspect(data: Any, spec: Spec, *, chosen: bool) -> pd.DataFrame:
     """`spec` may lack a treatment or an outcome. Unless its covariates were `chosen`, other columns have no role."""
     columns = open_source(data, spec.expected).columns
     doubts: dict[str, str] = {}
@@ -39,7 +39,7 @@ def inspect(data: Any, spec: Spec, fewest_in_arm: int, *, chosen: bool) -> pd.Da
     doubts = {name: doubt for name, doubt in doubts.items() if name in role_of}
     try:
         if not doubts and chosen and {"treatment", "outcome"} <= set(named):
-            load_study(data, spec, fewest_in_arm)
+            load_study(data, spec)
         elif not doubts:
             check_totals(reading)
     except DeconfoundError as error:

@@ -7,6 +7,7 @@ from scipy.sparse import csr_matrix
 from scipy.stats import rankdata
 
 from deconfound.errors import DeconfoundError, listing
+from deconfound.findings import Finding, finding
 from deconfound.table import parsing, words
 from deconfound.table.encoding import Covariate, Encoding
 from deconfound.table.source import UNNAMED
@@ -62,7 +63,7 @@ def _purity(codes: np.ndarray, target: np.ndarray) -> float:
     return float(np.corrcoef(others, target[shared])[0, 1])
 
 
-def _together(encoding: Encoding, x: np.ndarray, name: str, y: np.ndarray, t: np.ndarray) -> str | None:
+def _together(encoding: Encoding, x: np.ndarray, name: str, y: np.ndarray, t: np.ndarray) -> Finding | None:
     """Refuse a few covariates whose weighted sum is the outcome, and warn of a near miss."""
     places = [j for j, feature in enumerate(encoding.features) if feature.kind == "number"]
     rest, left, chosen = x[:, places] - x[:, places].mean(0), (y - y.mean()) / np.linalg.norm(y - y.mean()), list[str]()
@@ -79,18 +80,17 @@ def _together(encoding: Encoding, x: np.ndarray, name: str, y: np.ndarray, t: np
     # What the treatment explains of the remainder is an effect, in a table with little noise.
     if len(names) < 2 or left @ left > 1 - NEARLY**2 or (left @ t) ** 2 > 0.1 * (left @ left + 1e-9) * (t @ t):
         return None
-    advice = "Leave out whichever was recorded after treatment, with `exclude`."
     if left @ left <= 1 - REFUSE["outcome"]:
         raise DeconfoundError(
             f"Covariates {listing(names)} together give away the outcome {name!r}: adjusting for them would erase "
-            f"any effect. {advice}"
+            "any effect. Leave out whichever was recorded after treatment, with `exclude`."
         )
-    return f"Covariates {listing(names)} together almost determine the outcome {name!r}. {advice}"
+    return finding("near_joint_leak", columns=names, name=name)
 
 
 def check(
     encoding: Encoding, x: np.ndarray, level_codes: dict[str, np.ndarray], targets: list[tuple[str, str, np.ndarray]]
-) -> list[str]:
+) -> list[Finding]:
     """Refuse a covariate that gives a (role, name, values) target away; return warnings about near misses."""
     warnings = {}
     for role, name, target in targets:
@@ -123,10 +123,7 @@ def check(
                     + (" If it is a true confounder, the arms do not overlap." if role == "treatment" else "")
                 )
             if value >= WARN:
-                warnings[column, role] = (
-                    f"Covariate {column!r} almost determines the {role} {name!r} (agreement {value:.3f}). "
-                    f"If it was recorded after treatment, leave it out: exclude=[{column!r}]."
-                )
+                warnings[column, role] = finding("near_leak", column=column, role=role, name=name, agreement=value)
         continuous = role == "outcome" and not two_valued
         if continuous and (warning := _together(encoding, x[seen], name, target, targets[0][2][seen])):
             warnings[name, "together"] = warning

@@ -1,6 +1,5 @@
 """Other rows under a fitted encoding, checked against the rows that it was fitted to."""
 
-import logging
 from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from deconfound.errors import listing
+from deconfound.findings import Finding, finding
 from deconfound.table import parsing, recoding
 from deconfound.table.design import Design, design_of, survey
 from deconfound.table.encoding import Covariate
@@ -24,6 +24,7 @@ class NewRows:
     design: Design
     source: Source
     familiar: np.ndarray  # has the row only levels that training saw, and values near its range?
+    findings: list[Finding]
 
 
 def new_rows(data: Any, outline: Outline) -> NewRows:
@@ -31,7 +32,7 @@ def new_rows(data: Any, outline: Outline) -> NewRows:
     encoding = outline.encoding
     source = open_source(data, [covariate.name for covariate in encoding.covariates])
     if source.rows == 0:
-        return NewRows(Design([], encoding), source, np.ones(0, bool))
+        return NewRows(Design([], encoding), source, np.ones(0, bool), [])
     names = Names(source.columns)
     covariates = {names.find(c.name, "a covariate of the model"): c for c in encoding.covariates}
     recodes = {name: _recode(c, outline.recodes.get(c.name), source.labels.get(name)) for name, c in covariates.items()}
@@ -53,17 +54,13 @@ def new_rows(data: Any, outline: Outline) -> NewRows:
     for name, covariate in covariates.items():
         if covariate.extent and not _is_grouped(covariate) and not parsing.is_moment(seen.sample[name], styles[name]):
             covariate.extent.check_scale(name, covariate.numbers(seen.sample[name], styles[name]))
-    notes = [source.notes[name] for name in covariates if name in source.notes] + [
-        f"{count:,} new rows have a value of {name!r} "
-        + ("that training never saw" if _is_grouped(covariates[name]) else "far outside the training range")
-        + f" ({examples[name]}). They are scored, and `supported` is false for them."
-        for name, count in counts.items()
-    ]
-    for note in notes:
-        logging.getLogger("deconfound").warning(note)
+    findings = [source.notes[name] for name in covariates if name in source.notes]
+    for name, count in counts.items():
+        code = "unseen_levels" if _is_grouped(covariates[name]) else "out_of_range"
+        findings.append(finding(code, name=name, rows=count, examples=examples[name]))
     everyone = np.ones(sum(seen.sizes), bool)
     design = design_of(source, seen.sizes, list(known), [styles[name] for name in known], encoding, everyone)
-    return NewRows(design, source, np.concatenate(familiar))
+    return NewRows(design, source, np.concatenate(familiar), findings)
 
 
 def _recode(covariate: Covariate, fitted: Recode | None, labels: dict[Any, str] | None) -> Recode:

@@ -5,6 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from deconfound.findings import Finding
 from deconfound.table import amounts, cells, limits, parsing, recoding
 from deconfound.table.design import Survey, survey
 from deconfound.table.formats import open_source
@@ -25,7 +26,7 @@ class Reading:
     styles: dict[str, str]
     recodes: dict[str, Recode]
     settled: set[str]  # the columns that `missing` speaks of
-    notes: dict[str, list[str]]  # by column
+    notes: dict[str, list[Finding]]  # by column
 
     def column(self, role: str) -> tuple[str, parsing.Column, str]:
         name = self.named[role]

@@ -10,6 +10,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from deconfound.findings import Finding, finding
+from deconfound.records import saved_as
 from deconfound.table import cells, parsing
 from deconfound.table.cells import Column
 from deconfound.table.source import Piece, Source
@@ -24,6 +26,7 @@ _NO_ANSWER = (
 NO_ANSWER = re.compile(rf"[\W\d]*(({_NO_ANSWER})(\W+(or |and )?|$))+(\(.*\))?", re.I)
 
 
+@saved_as("recode")
 @dataclass(frozen=True)
 class Recode:
     blanks: tuple[Any, ...] = ()  # values that mean missing
@@ -115,7 +118,7 @@ def with_labelled(declared: tuple[Any, ...], labels: Mapping[Any, str]) -> tuple
 
 def choose(
     name: str, column: Column, labels: dict[Any, str], declared: tuple[Any, ...] | None, role: str
-) -> tuple[Recode, list[str]]:
+) -> tuple[Recode, list[Finding]]:
     """How to read a column that has value labels in a role, and what to say about it."""
     column, blanks, notes = column.drop_null(), with_labelled(declared or (), labels), []
     present = set(Recode(blanks).apply(column).drop_null().unique().to_pylist())
@@ -123,12 +126,9 @@ def choose(
         return Recode(blanks, labels), []
     if declared != () and (silent := [code for code in unanswered(labels) if code in present]):
         blanks, present = (*blanks, *silent), present - set(silent)
-        notes.append(
-            f"{Recode(tuple(silent)).apply(column).null_count:,} values of {name!r} are labelled as refused, unknown "
-            f"or the like, and were read as missing. To keep them, say missing={ ({name: []})!r}."
-        )
+        notes.append(finding("unanswered", name=name, rows=Recode(tuple(silent)).apply(column).null_count))
     if present <= set(labels):
         if role == "arms" or (role == "outcome" and len(present) <= 2):
             return Recode(blanks, labels), notes
-        notes.append(f"{name!r} has value labels, and was read as the codes behind them, as if those were amounts.")
+        notes.append(finding("labels_as_amounts", name=name))
     return Recode(blanks), notes

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from deconfound.errors import DeconfoundError, listing
+from deconfound.records import saved_as
 from deconfound.table import parsing
 from deconfound.table.limits import MOST_ARMS
 from deconfound.table.spec import Spec, plain
@@ -16,6 +17,7 @@ from deconfound.table.spec import Spec, plain
 OFF_ON = [("0", "1"), ("false", "true"), ("no", "yes"), ("n", "y")]
 
 
+@saved_as("variable")
 @dataclass(frozen=True)
 class Variable:
     """The treatment or the outcome. With `levels`, its values are their numbers."""

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from deconfound.records import saved_as
 
+
+@saved_as("rows")
 @dataclass(frozen=True)
 class Rows:
     """`y` is NaN where the outcome is missing."""

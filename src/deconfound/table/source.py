@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from deconfound.errors import DeconfoundError
+from deconfound.findings import Finding
 from deconfound.table.cells import Column, is_text
 from deconfound.table.spec import plain
 
@@ -43,7 +44,7 @@ class Source:
     rows: int | None = None  # if known without reading
     labels: dict[str, dict[Any, str]] = field(default_factory=dict)  # each column's value labels, by code
     index: pd.Index | None = None
-    notes: dict[str, str] = field(default_factory=dict)  # what to tell whoever uses a column
+    notes: dict[str, Finding] = field(default_factory=dict)  # what to tell whoever uses a column
     semicolons: bool = False  # between fields, as where numbers have decimal commas
     stamps: dict[Path, tuple[int, int]] = field(default_factory=dict)  # of the files that are read again on demand
     view: pd.DataFrame | None = None  # while it lives, pandas copies the data before any change to them

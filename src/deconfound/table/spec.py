@@ -1,18 +1,23 @@
 """The question put to the data, and how its column names find their columns."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 from unicodedata import normalize
 
+import numpy as np
+import pandas as pd
+
 from deconfound.errors import DeconfoundError, listing, require_choice, require_count
+from deconfound.records import saved_as
 
 ESTIMANDS = ("ate", "att", "atc", "overlap")
 
 
+@saved_as("spec")
 @dataclass(frozen=True)
 class Spec:
     """The arguments of `estimate` that decide its answer, other than the data and the method."""
@@ -33,6 +38,19 @@ class Spec:
     level: float = 0.95
     seed: int = 0
     missing: dict[str, tuple[Any, ...]] = field(default_factory=dict)
+    time: str | tuple[str, str] | None = None
+    horizon: float | None = None
+    censored: tuple[Any, ...] = ()
+    competing: tuple[Any, ...] = ()
+    propensity: float | str | dict[str, float | str] | None = None
+    negative_controls: tuple[str, ...] = ()
+    labels: dict[str, str] = field(default_factory=dict)
+    subgroups: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, arguments: dict[str, Any]) -> Self:
+        """From arguments as a caller may give them."""
+        return cls(**{name: READERS.get(name, _value)(value) for name, value in arguments.items()})
 
     def __post_init__(self) -> None:
         require_choice("estimand", self.estimand, ESTIMANDS)
@@ -44,7 +62,7 @@ class Spec:
         require_count("seed", self.seed, 0)
         if isinstance(self.cluster, tuple) and len(self.cluster) != 2:
             raise DeconfoundError(f"cluster takes one column or two. It names {listing(self.cluster)}.")
-        if not self.covariates:
+        if not self.covariates and self.propensity is None:
             raise DeconfoundError(
                 "Name the covariates: columns, fixed before treatment, that may affect both it and the "
                 "outcome. '*' takes every other column."
@@ -65,6 +83,53 @@ class Spec:
     @property
     def clusters(self) -> list[str]:
         return [name for role, name in self.roles.items() if role.endswith("cluster")]
+
+
+def as_names(names: str | Iterable[str] | None) -> tuple[str, ...]:
+    return () if names is None else tuple(map(str, [names] if isinstance(names, str | int) else names))
+
+
+def _one_or_two(names: str | Iterable[str] | None) -> Any:
+    names = as_names(names)
+    return names if len(names) > 1 else next(iter(names), None)
+
+
+def _value(value: Any) -> Any:
+    value = value.item() if isinstance(value, np.generic) else value
+    return value if value is None or isinstance(value, str | int | float) else str(value)
+
+
+def _values(values: Any) -> tuple[Any, ...]:
+    listed = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+    return tuple(_value(each) for each in listed if not pd.isna(each))
+
+
+def _codes(missing: Mapping[str, Any] | None) -> dict[str, tuple[Any, ...]]:
+    if not isinstance(missing, Mapping | None):
+        raise DeconfoundError(f"missing maps columns to codes, as in {{'income': [-99]}}. It is {missing!r}.")
+    return {str(name): _values(codes) for name, codes in (missing or {}).items()}
+
+
+def _by_name(mapping: Mapping[Any, Any]) -> dict[str, Any]:
+    return {str(name): _value(value) for name, value in mapping.items()}
+
+
+def _labels(labels: Mapping[str, str] | None) -> dict[str, str]:
+    if not isinstance(labels, Mapping | None):
+        raise DeconfoundError(f"labels maps columns to names, as in {{'wt': 'Weight (kg)'}}. It is {labels!r}.")
+    return {str(name): str(label) for name, label in (labels or {}).items()}
+
+
+READERS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("treatment", "outcome", "weights", "id"), lambda name: None if name is None else str(name)),
+    **dict.fromkeys(("covariates", "exclude", "categorical", "negative_controls", "subgroups"), as_names),
+    **dict.fromkeys(("cluster", "time"), _one_or_two),
+    **dict.fromkeys(("censored", "competing"), _values),
+    "event": lambda event: _values(event) if isinstance(event, list | tuple | set) else _value(event),
+    "propensity": lambda known: _by_name(known) if isinstance(known, Mapping) else _value(known),
+    "labels": _labels,
+    "missing": _codes,
+}
 
 
 def plain(text: object) -> str:

@@ -105,7 +105,7 @@ def _candidates(covariate: Covariate, column: parsing.Column) -> Iterator[Candid
         if len(covariate.levels) > MANY_LEVELS:
             yield Candidate(name, "levels", pd.factorize(covariate.codes(column, style), use_na_sentinel=False)[0])
     elif style not in (parsing.WORDS, parsing.VECTOR) and not covariate.features[0].binary:
-        values, clock = parsing.numbers(name, column, style), parsing.is_clock(column, style)
+        values, clock = covariate.numbers(column, style), parsing.is_clock(column, style)
         known = values[~np.isnan(values)]
         whole = bool((known == known.round()).all())
         if clock or parsing.is_moment(column, style):

@@ -8,6 +8,7 @@ import pyarrow as pa
 from scipy import sparse
 from scipy.special import softmax
 
+from deconfound.records import saved_as
 from deconfound.table import parsing
 
 TOKEN = r"[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]|\w+"  # scripts without spaces count sign by sign
@@ -29,6 +30,7 @@ def _unit(rows: np.ndarray) -> np.ndarray:
     return rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-12)
 
 
+@saved_as("vocabulary")
 @dataclass(frozen=True)
 class Vocabulary:
     hashes: np.ndarray  # commonest first
@@ -86,7 +88,7 @@ def lasso(present: sparse.csr_matrix, target: np.ndarray) -> np.ndarray:
 
     rows, coef = len(target), np.zeros(present.shape[1])
     share = np.asarray(present.mean(0)).ravel()
-    spread = np.sqrt(share * (1 - share))
+    spread = np.sqrt(share * (1 - share).clip(0))
     usable = np.flatnonzero(rows * spread**2 >= FEWEST_USES - 1)
     if not len(usable) or not target.std():
         return coef

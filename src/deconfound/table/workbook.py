@@ -10,6 +10,7 @@ import pyarrow as pa
 from python_calamine import CalamineError, CellError, SheetTypeEnum, SheetVisibleEnum, load_workbook
 
 from deconfound.errors import DeconfoundError, listing
+from deconfound.findings import finding
 from deconfound.table.source import (
     HEADER_WITHIN,
     Source,
@@ -47,10 +48,7 @@ def open_workbook(path: Path, wanted: Sequence[str]) -> Source:
         kinds = set(map(type, column := column[1:])) - {type(None)}
         if CellError in kinds:
             errors = Counter(cell.value for cell in column if isinstance(cell, CellError))
-            notes[name] = (
-                f"{errors.total():,} cells of {name!r} hold the spreadsheet errors {listing(errors)}, "
-                "and were read as missing."
-            )
+            notes[name] = finding("cell_errors", name=name, cells=errors.total(), errors=list(errors))
         typed = kinds in ({float}, {date}, {time})
         arrays.append(pa.array(column) if typed else pa.array(map(_text, column), pa.string()))
     return from_arrow(without_blank_rows(pa.Table.from_arrays(arrays, names)), notes=notes)

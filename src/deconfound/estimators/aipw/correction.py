@@ -2,21 +2,23 @@
 
 The correction is written as an instrumental-variable regression of the held-out residuals on the arms, with the
 weights as instruments. Alone, that is AIPW. Groups enter it as fixed effects, and blank confounders as further terms.
+See Robins, Rotnitzky and Zhao, "Estimation of Regression Coefficients When Some Regressors Are Not Always Observed".
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import expit, logit
 
 from deconfound.estimators.blanks import Blanks
-from deconfound.inference.effects import ArmMeans, Linearised
+from deconfound.inference.effects import Means
 from deconfound.inference.groups import FixedEffects
-from deconfound.inference.intervals import Estimate, by_unit, clusterings, jackknifed
+from deconfound.inference.intervals import by_unit, clusterings, jackknifed
 from deconfound.inference.peers import members_of, short_of_peers, tilt
+from deconfound.inference.scores import Scores
 from deconfound.table.rows import Rows
 
 DRIFT = 0.1  # how far an extrapolated effect is typically off, in standard deviations of the individual effects
@@ -40,7 +42,7 @@ class Corrected(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ArmScores:
+class AIPW:
     """Held-out predictions for a discrete treatment, and all that follows from them."""
 
     rows: Rows
@@ -52,10 +54,8 @@ class ArmScores:
     control: int
     binary: bool
     inflation: float  # of the residual variance, for having fitted many covariates
-    extra: np.ndarray  # covariance of the arm means that the scores cannot show
     blanks: Blanks | None = None
-    rivals: np.ndarray | None = None  # (rival, row, arm): how far other learners or splits would have moved `outcomes`
-    rival_weights: np.ndarray | None = None
+    rivals: np.ndarray | None = None  # (rival, row, arm): a standard deviation of `outcomes` between learners or splits
 
     @cached_property
     def arm(self) -> np.ndarray:
@@ -69,7 +69,7 @@ class ArmScores:
         return np.take_along_axis(values, self.arm[:, None], 1)[:, 0]
 
     @cached_property
-    def target(self) -> np.ndarray:
+    def population(self) -> np.ndarray:
         """Each row's weight in the estimand's population. For 'overlap', this form is the orthogonal one."""
         if self.estimand == "overlap":
             return (tilt(self.propensity, "overlap", self.control) / self._own(self.propensity)) ** 2
@@ -77,7 +77,7 @@ class ArmScores:
 
     @cached_property
     def _share(self) -> np.ndarray:
-        return self.rows.weight * self.target / (self.rows.weight @ self.target)
+        return self.rows.weight * self.population / (self.rows.weight @ self.population)
 
     @cached_property
     def _fixed(self) -> FixedEffects | None:
@@ -104,7 +104,7 @@ class ArmScores:
     @cached_property
     def _normalisers(self) -> np.ndarray:
         weight = self.rows.weight
-        return (weight @ self.target) / np.bincount(self.arm, weight * self._own(self.ratios()) * self.response)
+        return (weight @ self.population) / np.bincount(self.arm, weight * self._own(self.ratios()) * self.response)
 
     @cached_property
     def balancing(self) -> np.ndarray:
@@ -120,7 +120,7 @@ class ArmScores:
 
     @cached_property
     def _regression(self) -> _Regression:
-        fixed, arms, weight = self._fixed, len(self.floor), self.rows.weight / (self.rows.weight @ self.target)
+        fixed, arms, weight = self._fixed, len(self.floor), self.rows.weight / (self.rows.weight @ self.population)
         shifted = self.treated if fixed else list(range(arms))  # the groups hold the control's level
         regressors = [(self.arm[:, None] == shifted).astype(float)]
         instruments = [
@@ -133,11 +133,11 @@ class ArmScores:
         residual = fixed.within(residual) if fixed else residual
         for contrast, arm in enumerate(self.treated if self.blanks else ()):
             assert self.blanks
-            alpha = self._contrast_weights(arm)
+            riesz = self._contrast_weights(arm)
             regressors.append(((self.arm == arm) - self.propensity[:, arm])[:, None] * self.blanks.terms[contrast])
-            instruments.append(alpha[:, None] * self.blanks.instruments(contrast, self._share))
+            instruments.append(riesz[:, None] * self.blanks.instruments(contrast, self._share))
             variance.append(self.blanks.prior[1])
-            precision.append(((weight * alpha * residual) ** 2).sum() / variance[-1])
+            precision.append(((weight * riesz * residual) ** 2).sum() / variance[-1])
         design, levers = np.hstack(regressors), np.hstack(instruments)
         gradient = np.zeros((design.shape[1], arms))
         gradient[: len(shifted)] = np.eye(arms)[shifted]
@@ -182,10 +182,10 @@ class ArmScores:
     def residual(self) -> np.ndarray:
         return self.corrected.residual
 
-    def _alpha(self) -> np.ndarray:
-        """(row, arm): the weight of each row's residual in each arm's mean."""
-        alpha = self._regression.instruments @ self._regression.loading
-        return alpha + self._level_weights[:, None] if self._fixed else alpha
+    def _riesz(self) -> np.ndarray:
+        """(row, arm): the Riesz weights, those of each row's residual in each arm's mean."""
+        riesz = self._regression.instruments @ self._regression.loading
+        return riesz + self._level_weights[:, None] if self._fixed else riesz
 
     @cached_property
     def _level_weights(self) -> np.ndarray:
@@ -194,16 +194,11 @@ class ArmScores:
         weight = self._fixed.weight
         return weight * self._fixed.fitted(self._share / np.where(weight > 0, weight, np.inf))
 
-    def scores(self) -> np.ndarray:
-        """(row, arm). An arm's mean is the weighted sum of its column over that of `target`."""
-        scale = (self.rows.weight @ self.target) / self.rows.weight
-        return self.target[:, None] * self.corrected.outcomes + self._alpha() * (scale * self.residual)[:, None]
-
     def values(self, outcomes: np.ndarray | None = None) -> np.ndarray:
         """The arm means, from these predictions or from another model's."""
         return self._share @ (self.corrected if outcomes is None else self._correct(outcomes)).outcomes
 
-    def means(self) -> ArmMeans:
+    def means(self) -> Means:
         regression, fixed, share, values = self._regression, self._fixed, self._share, self.values()
         design = fixed.within(regression.regressors) if fixed else regression.regressors
 
@@ -222,10 +217,12 @@ class ArmScores:
         prior = regression.loading * (regression.precision * np.sqrt(regression.variance))[:, None]
         influence = by_unit([summed(cluster) for cluster in clusterings(self.rows)])
         values = values.clip(0, 1) if self.binary else values
-        return ArmMeans.from_influence(values, influence, self.extra + prior.T @ prior, self.control, self.binary)
+        unseen = self._unseen_covariance() + prior.T @ prior
+        return Means.from_influence(values, influence, unseen, control=self.control, binary=self.binary)
 
     def targeted(self) -> Self:
-        """Shift each arm's log-odds until its correction is zero, so that its risk lies in [0, 1]."""
+        """The targeting step (van der Laan and Rubin, "Targeted Maximum Likelihood Learning"): shift each arm's
+        log-odds until its correction is zero, so that its risk lies in [0, 1]."""
         if not self.binary:
             return self
         log_odds = logit(self.outcomes.astype(float).clip(1e-6, 1 - 1e-6))
@@ -240,21 +237,26 @@ class ArmScores:
                 break
         return replace(self, outcomes=expit(log_odds + shift))
 
-    def with_unseen_variance(self) -> Self:
-        """With how the estimate moves between learners and splits, and how far it may drift where it extrapolates.
+    @cached_property
+    def _drift(self) -> np.ndarray:
+        """(row, arm): how far a prediction may be off where the arm has no peers of the row."""
+        outcomes = self.corrected.outcomes
+        total, others = outcomes.sum(1), outcomes.shape[1] - 1
+        spread = [np.cov(own - (total - own) / others, aweights=self.rows.weight, ddof=0) for own in outcomes.T]
+        lacking = short_of_peers(self.rows, self.propensity, self.estimand, self.control) > 0
+        return (lacking * DRIFT * np.sqrt(spread)).astype(np.float32)
+
+    def _unseen_covariance(self) -> np.ndarray:
+        """How the arm means move between learners and splits, and how far they may drift where they extrapolate.
 
         Where the data pin the answer down, the correction brings all learners together. Where it rests on
         extrapolation they part, or all miss the same trend in the effect.
         """
-        if self.rivals is None or self.rival_weights is None:
-            return self
+        if self.rivals is None:
+            return np.zeros(())
         gaps = np.array([self.values(self.outcomes + rival) for rival in self.rivals]) - self.values()
-        gaps = np.vstack([gaps * np.sqrt(self.rival_weights)[:, None], *self._trends()])
-        lacking = short_of_peers(self.rows, self.propensity, self.estimand, self.control).sum(0)
-        outcomes = self.corrected.outcomes
-        total, others = outcomes.sum(1), outcomes.shape[1] - 1
-        spread = [np.cov(own - (total - own) / others, aweights=self.rows.weight, ddof=0) for own in outcomes.T]
-        return replace(self, extra=gaps.T @ gaps + np.diag((DRIFT * lacking) ** 2 * spread))
+        moves = np.vstack([gaps, *self._trends(), np.diag(self._share @ self._drift)])
+        return moves.T @ moves
 
     def _trends(self) -> Iterator[np.ndarray]:
         """How far each mean would move if the effect's trend with a group's treated share went on into the groups
@@ -269,41 +271,42 @@ class ArmScores:
             if (spread := moment @ fixed.within(own * shares)) > 1e-6:
                 yield np.eye(len(self.floor))[arm] * (moment @ self.residual) / spread * (self._share @ shares)
 
-    def bounded(self) -> np.ndarray:
-        """Whose weight was cut down to its bound."""
-        return self._own(self._kept() < 1) & self.rows.observed
-
-    def only(self, wanted: np.ndarray) -> Self:
-        some = replace(
-            self,
-            rows=self.rows.only(wanted),
-            outcomes=self.outcomes[wanted],
-            propensity=self.propensity[wanted],
-            response=self.response[wanted],
-            blanks=self.blanks and self.blanks.only(wanted),
-            rivals=None if self.rivals is None else self.rivals[:, wanted],
-        )
-        return some.targeted().with_unseen_variance()
-
-    def estimates(self) -> dict[int, Estimate]:
-        """Each contrast; none if no group holds both of its arms."""
-        if self._fixed:
-            contrasts = self._fixed.within((self.arm[:, None] == self.treated).astype(float))
-            if (self.rows.observed @ contrasts**2).min() < 1:
-                return {}
-        return self.means().differences()
-
-    def linearised(self, arm: int) -> Linearised:
-        """The contrast of `arm` with the control, in the form that sensitivity analysis takes."""
-        weight, pair = self.rows.weight, [arm, self.control]
-        mean_target, scores = np.average(self.target, weights=weight), self.scores()
-        alpha = self._alpha()[:, pair] @ [1, -1] * weight.sum() / weight
-        reach = self.target * (self.ratios()[:, pair] @ self._normalisers[pair]) / mean_target**2
-        score = scores[:, pair] @ [1, -1] / mean_target
-        value = np.average(score, weights=weight)
-        # Weights that also undo missing values, or balance groups, have no such orthogonal form here.
-        plain = self.rows.observed.all() and not self._fixed and not self.blanks
-        noise = self.residual**2 / (self._fixed.freedom().mean() if self._fixed else 1)
-        return Linearised(
-            score - value * self.target / mean_target, alpha, 2 * reach - alpha**2 if plain else alpha**2, noise
+    def scores(self, **extras: Any) -> Scores:
+        """`extras` are fields that the correction does not know of, such as the folds."""
+        rows, population, control, treated = self.rows, self.population, self.control, self.treated
+        mean_population, plain = np.average(population, weights=rows.weight), not (self._fixed or self.blanks)
+        # Plain AIPW keeps its textbook form, in which the weighted residuals make the whole correction.
+        predicted, residual = (self.outcomes, self._residual(self.outcomes)) if plain else self.corrected[:2]
+        riesz = self._riesz() * (rows.weight @ population / rows.weight)[:, None]
+        on_contrast = (riesz[:, treated] - riesz[:, [control]]) / mean_population
+        effects = (predicted[:, treated] - predicted[:, [control]]) * (population / mean_population)[:, None]
+        influence = effects + on_contrast * residual[:, None]
+        influence -= np.outer(population / mean_population, np.average(influence, 0, rows.weight))
+        squares = on_contrast**2
+        # The orthogonal form, which weights that also undo missing values, or balance groups, do not have.
+        if plain and rows.observed.all():
+            reach = self.ratios() * self._normalisers * (population / mean_population**2)[:, None]
+            squares = 2 * (reach[:, treated] + reach[:, [control]]) - squares
+        as_weighted = np.maximum(self.propensity, self.floor) if self.estimand == "ate" else self.propensity
+        return Scores(
+            rows=rows,
+            control=control,
+            binary=self.binary,
+            population=population,
+            predicted=predicted,
+            riesz=riesz,
+            residual=residual,
+            received=self.arm[:, None] == np.arange(len(self.floor)),
+            response=self.response,
+            influence=influence,
+            riesz_square=squares,
+            noise=residual**2 / (self._fixed.freedom().mean() if self._fixed else 1),
+            columns={"balancing_weight": self.balancing, "outcome": self.outcomes, "propensity": as_weighted},
+            propensity=self.propensity,
+            balancing=self.balancing,
+            bounded=self._own(self._kept() < 1) & rows.observed,
+            inflation=self.inflation,
+            rivals=self.rivals,
+            drift=None if self.rivals is None else self._drift,
+            **extras,
         )

@@ -8,30 +8,28 @@ Groups enter the regression as fixed effects, and blank confounders as further t
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
-from typing import Self
+from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.linalg import block_diag
 from scipy.special import softmax
 
 from deconfound.estimators.blanks import Blanks
+from deconfound.inference.curves import Curve
 from deconfound.inference.dose_basis import DoseBasis
-from deconfound.inference.effects import Linearised
 from deconfound.inference.groups import FixedEffects
 from deconfound.inference.intervals import (
     Estimate,
     by_cluster,
     by_unit,
     clusterings,
-    quantile,
-    simultaneous_level,
     square_root,
     summarise,
 )
+from deconfound.inference.scores import Scores
 from deconfound.inference.support import Support
 from deconfound.table.rows import Rows
 
@@ -40,41 +38,6 @@ SMOOTHED = 0.3  # how far the curve moves towards a fresh spline fit
 FITTED_NOISE = 0.85  # how much of the noise that such a fit would follow the models are taken to have followed
 SMOOTHING = 10.0 ** np.arange(-1.5, 8)
 MODIFICATION = 10.0 ** np.arange(0, 7)
-
-
-@dataclass(frozen=True)
-class Curve:
-    basis: DoseBasis
-    coef: np.ndarray
-    correction: np.ndarray  # the part of `coef` that the residuals gave
-    root: np.ndarray  # of the covariance of `coef`
-    df: float
-    slope: Estimate
-    support: Support
-    binary: bool
-
-    def table(self, doses: np.ndarray, level: float) -> pd.DataFrame:
-        values = self.basis(doses)
-        estimate, error = values @ self.coef, np.linalg.norm(values @ self.root, axis=1)
-        joint = level
-        if np.isfinite(self.root).all():
-            everywhere = self.support.grid()
-            joint = simultaneous_level(self.basis(everywhere[self.support(everywhere)]) @ self.root, level)
-        margin, band = (quantile(each, self.df) * error for each in (level, joint))
-        low, high = (0, 1) if self.binary else (-np.inf, np.inf)
-        return pd.DataFrame(
-            {
-                "dose": doses,
-                "estimate": estimate.clip(low, high),
-                "std_error": error,
-                "ci_low": (estimate - margin).clip(low, high),
-                "ci_high": (estimate + margin).clip(low, high),
-                "band_low": (estimate - band).clip(low, high),
-                "band_high": (estimate + band).clip(low, high),
-                "slope": np.where(doses == self.basis.atom, np.nan, self.basis.slopes(doses) @ self.coef),
-                "supported": self.support(doses),
-            }
-        )
 
 
 @dataclass(frozen=True)
@@ -88,7 +51,7 @@ class Rivals:
 
 
 @dataclass(frozen=True)
-class DoseScores:
+class DoseCorrection:
     """Held-out predictions for a continuous treatment, and all that follows from them."""
 
     rows: Rows
@@ -102,7 +65,6 @@ class DoseScores:
     response: np.ndarray
     binary: bool
     inflation: float  # of the residual variance, for having fitted many covariates
-    extra: np.ndarray  # covariance of the coefficients that the scores cannot show
     blanks: Blanks | None = None
     rivals: Rivals | None = None
 
@@ -181,9 +143,9 @@ class DoseScores:
             confounding, score = self._confounding[rows], self.score[rows, None]
             doses = self.rows.t[rows].clip(self.basis.points.min(), self.basis.points.max())
             products = [confounding[:, :2] * score, confounding[:, :1] * (score**2 - 1) / 2]
-            unforeseen = score - self.expected[rows, None]
-            products.append(self._modifiers[rows] * unforeseen)
-            products += [self.blanks.terms[0, rows] * unforeseen] if self.blanks else []
+            residual = score - self.expected[rows, None]
+            products.append(self._modifiers[rows] * residual)
+            products += [self.blanks.terms[0, rows] * residual] if self.blanks else []
             yield rows, np.hstack([self.basis(doses), confounding, *products])
 
     @cached_property
@@ -269,13 +231,13 @@ class DoseScores:
         """The curve's coefficients, had other models given this plug-in curve, these fitted values and slopes."""
         return self._unbiased(plug_in, slopes) + self._fit(self._within(self._gap(fitted, slopes)))[: len(plug_in)]
 
-    def with_unseen_variance(self) -> Self:
-        """With how the curve moves between learners and splits, which is far only where it rests on extrapolation."""
+    def _unseen_covariance(self) -> np.ndarray:
+        """How the curve moves between learners and splits, which is far only where it rests on extrapolation."""
         if not (rivals := self.rivals):
-            return self
+            return np.zeros(())
         curves = [self.corrected(*each) for each in zip(rivals.curves, rivals.fitted, rivals.slopes, strict=True)]
         gaps = np.array(curves) - self.corrected(self.plug_in(), self.fitted, self.unit_slopes())
-        return replace(self, extra=gaps.T * rivals.weights @ gaps)
+        return gaps.T * rivals.weights @ gaps
 
     def _moments(self, residual: np.ndarray) -> np.ndarray:
         weighted = self._weight * residual
@@ -321,7 +283,7 @@ class DoseScores:
         coef = plug_in + self._fit(self.residual)[:size]
         # The same data smoothed afresh, without the models' own wiggles. Where the two part, either may be right.
         gap = (smoother @ (gram[:, :size] @ plug_in + self._moments(self.residual)))[:size] - coef
-        coef, covariance = coef + SMOOTHED * gap, self.extra + SMOOTHED * np.outer(gap, gap)
+        coef, covariance = coef + SMOOTHED * gap, self._unseen_covariance() + SMOOTHED * np.outer(gap, gap)
         if self.blanks:
             prior = operator[:size, -len(self._prior_precision) :] * self._prior_precision
             covariance = covariance + prior * self.blanks.prior[1] @ prior.T
@@ -338,7 +300,14 @@ class DoseScores:
             covariance, df = covariance + units.T @ units, max(min(len(units) - 2, df), 3)
         slope = summarise(functional @ coef, on_slope, variance)
         return Curve(
-            self.basis, coef, coef - plug_in, square_root(covariance), float(df), slope, self.support(), self.binary
+            self.basis,
+            coef,
+            coef - plug_in,
+            root=square_root(covariance),
+            df=float(df),
+            slope=slope,
+            support=self.support(),
+            binary=self.binary,
         )
 
     def uncorrected(self) -> Curve:
@@ -346,49 +315,68 @@ class DoseScores:
         coef = self.plug_in()
         slope = Estimate(float(self.mean_slope @ coef), np.nan, np.nan)
         return Curve(
-            self.basis, coef, 0 * coef, np.full((len(coef), 1), np.nan), np.nan, slope, self.support(), self.binary
+            self.basis,
+            coef,
+            0 * coef,
+            root=np.full((len(coef), 1), np.nan),
+            df=np.nan,
+            slope=slope,
+            support=self.support(),
+            binary=self.binary,
         )
 
     def support(self) -> Support:
         return Support.of(self.rows, self.score, self.expected, self.basis.atom)
 
-    def only(self, wanted: np.ndarray) -> Self:
-        by_row = {name: getattr(self, name)[wanted] for name in ("fitted", "baseline", "score", "expected", "response")}
-        traced = wanted[self.traced]
-        some = replace(
-            self,
-            rows=self.rows.only(wanted),
-            shape=self.shape[traced],
-            traced=wanted.cumsum()[self.traced[traced]] - 1,
-            blanks=self.blanks and self.blanks.only(wanted),
-            **by_row,
+    def scores(self, slope: float, **extras: Any) -> Scores:
+        """For the average slope, whose estimate is `slope`. The population is the traced rows."""
+        rows, functional, traced, dose = self.rows, self.mean_slope, self.traced, self.treatment_residual()
+        direction, scale = self._noise_operator[:, : len(functional)] @ functional, len(dose) / rows.weight
+        riesz = np.concatenate([design @ direction for _, design in self._blocks()]) * self._weight * scale
+        cate, slopes = self.held_out_cate()[:, 0], self.unit_slopes()
+        population = ~np.isnan(cate) * (len(dose) / len(traced))
+        # What the correction added to every row's slope leaves the residuals.
+        shift = slope - np.average(cate[traced], weights=rows.weight[traced])
+        residual, rivals = (self.residual - shift * dose) * rows.observed, None
+        if self.rivals:
+            rivals = np.zeros((len(self.rivals.weights), len(dose), 2), np.float32)
+            rivals[:, traced, 1] = self.rivals.slopes - slopes
+            rivals += (self.rivals.fitted - self.fitted - rivals[:, :, 1] * dose)[:, :, None]
+            rivals *= np.sqrt(self.rivals.weights)[:, None, None]
+        return Scores(
+            rows=rows,
+            control=0,
+            binary=False,
+            population=population,
+            predicted=np.c_[np.zeros(len(dose)), np.nan_to_num(cate + shift)],
+            riesz=np.c_[self.response, self.response + riesz],
+            residual=residual,
+            received=np.c_[1 - dose, dose],
+            response=self.response,
+            influence=(np.concatenate([each @ functional for _, each in self._influences()]) * scale)[:, None],
+            riesz_square=riesz[:, None] ** 2,
+            noise=self.residual**2 / (self._fixed.freedom().mean() if self._fixed else 1),
+            columns={"outcome_fitted": self.fitted, "expected_dose_score": self.expected},
+            inflation=self.inflation,
+            rivals=rivals,
+            **extras,
         )
-        if not (rivals := self.rivals) or not traced.any():
-            return some
-        # Only the rivals' slopes are kept row by row, so here their curves part from ours in straight lines.
-        gaps = rivals.slopes[:, traced] - self.unit_slopes()[traced]
-        tilts = np.average(gaps, 1, some.rows.weight[some.traced])
-        curves = some.plug_in() + np.outer(tilts, self.basis.fit @ self.basis.points)
-        rivals = Rivals(curves, rivals.fitted[:, wanted], some.unit_slopes() + gaps, rivals.weights)
-        return replace(some, rivals=rivals).with_unseen_variance()
 
-    def estimates(self) -> dict[int, Estimate]:
-        """The average slope; none if no row is traced, or no group holds different doses."""
-        if not len(self.traced) or np.var(self._within(self.score)) < 1e-6:
-            return {}
-        return {0: self.curve().slope}
+    def cate(self) -> np.ndarray:
+        """The traced rows' slopes, without what the models learned of the blanks' bias."""
+        slopes = self.unit_slopes()
+        if not self.blanks:
+            return slopes
+        return slopes - self.blanks.terms[0, self.traced] @ self.learned(slopes) * (self.mean_slope @ self.score_curve)
 
-    def linearised(self, arm: int = 0) -> Linearised:
-        count, functional = len(self.fitted), self.mean_slope
-        direction = self._noise_operator[:, : len(functional)] @ functional
-        scale = count / self.rows.weight
-        alpha = np.concatenate([design @ direction for _, design in self._blocks()]) * self._weight * scale
-        influence = np.concatenate([each @ functional for _, each in self._influences()]) * scale
-        noise = self.residual**2 / (self._fixed.freedom().mean() if self._fixed else 1)
-        return Linearised(influence, alpha, alpha**2, noise)
+    def held_out_cate(self) -> np.ndarray:
+        """As `Scores.cate` has them."""
+        cate = np.full((len(self.fitted), 1), np.nan)
+        cate[self.traced, 0] = self.cate()
+        return cate
 
-    def surprise(self) -> np.ndarray:
-        """The part of each dose, its tails drawn in, that the covariates do not foretell."""
+    def treatment_residual(self) -> np.ndarray:
+        """The part of each dose, its tails drawn in, that the covariates do not predict."""
         t = self.rows.t.clip(*np.quantile(self.rows.t, [0.01, 0.99]))
         share = self.rows.weight / self.rows.weight.sum()
         if self.rows.groups is None:

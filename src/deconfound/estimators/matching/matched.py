@@ -2,21 +2,25 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from deconfound.errors import DeconfoundError
 from deconfound.estimators.matching.neighbours import Links, greedy, nearest
-from deconfound.inference.effects import ArmMeans, Linearised
-from deconfound.inference.intervals import Estimate, degrees_of_freedom
+from deconfound.inference.effects import Means
+from deconfound.inference.intervals import degrees_of_freedom
 from deconfound.inference.peers import members_of
+from deconfound.inference.scores import Scores
+from deconfound.records import saved_as
 from deconfound.table.rows import Rows
 
 MOST_PAIRS = 50_000_000
+saved_as("links")(Links)
 
 
+@saved_as("sites")
 @dataclass(frozen=True)
 class Sites:
     """Distinct (arm, stratum, code) combinations, in sorted order."""
@@ -57,6 +61,7 @@ class Sites:
         return Links.join([nearest(code[a], self.code[p], self.size[p], k, caliper).renumbered(a, p) for a, p in pools])
 
 
+@saved_as("pairing")
 @dataclass(frozen=True)
 class Pairing:
     """Teams and their matches. A team is a site, or without replacement a single one of its rows."""
@@ -137,109 +142,19 @@ def local_differences(sites: Sites, *columns: np.ndarray) -> list[np.ndarray]:
     ]
 
 
+@saved_as("matches")
 @dataclass(frozen=True)
-class Matched:
-    """A matched study. Rows that tie exactly share their site's part in it, so their order cannot matter."""
+class Pairs:
+    """Who was matched with whom."""
 
-    rows: Rows
     sites: Sites
     pairing: Pairing
-    trend: np.ndarray  # (row, arm): the bias correction's regression; 0 without it
-    noise: np.ndarray
-    extra: np.ndarray  # covariance of the arm means that fitting `trend` adds
-    propensity: np.ndarray  # for the overlap diagnostic
-    rank: np.ndarray  # which of a site's rows stands for it first in the table of matches
-    estimand: str
-    control: int
-    binary: bool
-    wanted: np.ndarray | None = None  # the subgroup, if this is about one
+    rank: np.ndarray  # which of a site's rows stands for it first
 
     @property
-    def arm(self) -> np.ndarray:
-        return self.rows.t.astype(int)
-
-    @cached_property
-    def _by_site(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The share of each site that is matched, and the mean and variance of what its matches predict."""
-        sites, pairing = self.sites, self.pairing
-        net = self.rows.y - self.trend[np.arange(len(self.arm)), self.arm]
-        counted, imputed = pairing.size * (pairing.found > 0), np.nan_to_num(pairing.average(sites.mean(net)))
-        matched = np.bincount(pairing.site, counted, len(sites.size))
-        mean = np.bincount(pairing.site, counted * imputed, len(matched)) / matched.clip(1)
-        squares = np.bincount(pairing.site, counted * (imputed - mean[pairing.site]) ** 2, len(matched))
-        return matched / sites.size, mean, squares / matched.clip(1)
-
-    @property
-    def target(self) -> np.ndarray:
-        return self._by_site[0][self.sites.of_row]
-
-    @property
-    def outcomes(self) -> np.ndarray:
-        """(row, arm): the row's own outcome, and its matches' in the other arm."""
-        imputed = self.trend + self._by_site[1][self.sites.of_row, None]
-        return np.where(np.eye(2, dtype=bool)[self.arm], self.rows.y[:, None], imputed)
-
-    def _usage(self, wanted: np.ndarray, power: int) -> np.ndarray:
-        counted = self.pairing.size * self.sites.mean(wanted)[self.pairing.site]
-        return self.pairing.usage(self.sites, counted, power)[self.sites.of_row]
-
-    @property
-    def balancing(self) -> np.ndarray:
-        return self.target + self._usage(self.rows.weight, 1) / self.rows.weight
-
-    def means(self) -> ArmMeans:
-        wanted = self.rows.weight * (1 if self.wanted is None else self.wanted)
-        target, used = self.target * wanted, self._usage(wanted, 1)
-        total, outcomes, own = target.sum(), self.outcomes, np.eye(2)[self.arm]
-        values = target @ outcomes / total
-        spread = np.sqrt(target * wanted)[:, None] * (outcomes - values)
-        # Reusing a match repeats its noise. A tied site's rows, unseen one by one, count as a fair draw.
-        reuse = np.maximum(used**2 - self._usage(wanted**2, 2), 0) + 2 * target * used
-        pooled = self.noise * (1 - 1 / self.sites.size[self.sites.of_row]) * self._usage(wanted**2, 2) * self._single
-        hidden = (
-            own * (reuse * self.noise + pooled)[:, None]
-            + (1 - own) * (target * wanted * self._by_site[2][self.sites.of_row])[:, None]
-        )
-        covariance = (spread.T @ spread + np.diag(hidden.sum(0))) / total**2 + self.extra
-        taking_part = (target + used) > 0
-        df = degrees_of_freedom(np.sqrt(np.diff(spread)[:, 0] ** 2 + hidden.sum(1))[taking_part])
-        return ArmMeans(
-            values.clip(0, 1) if self.binary else values,
-            covariance,
-            np.full(2, df),
-            np.full(2, df),
-            self.control,
-            self.binary,
-        )
-
-    @property
-    def _single(self) -> bool:
+    def single(self) -> bool:
         """Do links take single rows of a site, rather than all of them?"""
         return bool((self.pairing.links.count < self.sites.size[self.pairing.links.match]).any())
-
-    def homoskedastic(self) -> Self:
-        """With one noise variance for all rows: half the mean squared deviation of the pairs' differences."""
-        sites, pairing, sign = self.sites, self.pairing, np.where(self.arm == self.control, -1, 1)
-        net = self.rows.y - self.trend[np.arange(len(self.arm)), self.arm]
-        net = net - net.mean()
-        differences = sign * (self.rows.y - self.outcomes[np.arange(len(sign)), 1 - self.arm])
-        among = np.nan_to_num(pairing.average(sites.mean(net**2)) - pairing.average(sites.mean(net)) ** 2)
-        between = self.target @ (differences - np.average(differences, weights=self.target)) ** 2
-        noise = (between + pairing.size @ among) / (2 * self.target.sum())
-        return replace(self, noise=np.full(len(sign), noise), extra=np.zeros((2, 2)))
-
-    def only(self, wanted: np.ndarray) -> Self:
-        return replace(self, wanted=wanted)
-
-    def estimates(self) -> dict[int, Estimate]:
-        return self.means().differences() if self.target[self.wanted].sum() >= 3 else {}
-
-    def linearised(self, arm: int) -> Linearised:
-        mean_target, outcomes = np.average(self.target, weights=self.rows.weight), self.outcomes
-        alpha = np.where(self.arm == arm, 1, -1) * self.balancing / mean_target
-        differences = outcomes[:, arm] - outcomes[:, self.control]
-        differences = differences - np.average(differences, weights=self.target * self.rows.weight)
-        return Linearised(self.target / mean_target * differences, alpha, alpha**2, self.noise)
 
     @cached_property
     def _seats(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -257,16 +172,6 @@ class Matched:
         lost = self.pairing.found == 0
         return np.sort(listed[_ranges(first[lost], self.pairing.size[lost])])
 
-    def by_row(self) -> Self:
-        """Without replacement: the very rows that `pairs` lists, in place of their sites' averages."""
-        pairs, sites = self.pairs(), self.sites
-        units = np.union1d(pairs["unit"], self.unmatched()).astype(int)
-        unit, match, distance = (pairs[name].to_numpy() for name in ("unit", "match", "distance"))
-        links = Links(units.searchsorted(unit), match, distance, np.ones(len(pairs), int))
-        ones = np.ones(len(self.arm), int)
-        sites = Sites(self.arm, sites.stratum[sites.of_row], sites.code[sites.of_row], ones, np.arange(len(ones)))
-        return replace(self, sites=sites, pairing=Pairing(units, ones[: len(units)], links))
-
     def pairs(self) -> pd.DataFrame:
         """One line for each row and each of its matches."""
         (listed, starts, first), links = self._seats, self.pairing.links
@@ -276,7 +181,7 @@ class Matched:
                 f"So many rows tie that the table of matches would have {lines.sum():,} lines; the limit is "
                 f"{MOST_PAIRS:,}. The estimate is unaffected. scores() gives each row's weight."
             )
-        taken = pd.Series(links.match).groupby(links.match).cumcount().to_numpy() if self._single else 0
+        taken = pd.Series(links.match).groupby(links.match).cumcount().to_numpy() if self.single else 0
         link, within = np.repeat(np.arange(len(lines)), lines), _ranges(0 * lines, lines)
         table = pd.DataFrame(
             {
@@ -287,6 +192,136 @@ class Matched:
             }
         )
         return table.sort_values(["unit", "distance", "match"], ignore_index=True)
+
+
+@dataclass(frozen=True)
+class Matched:
+    """A matched study. Rows that tie exactly share their site's part in it, so their order cannot matter."""
+
+    rows: Rows
+    sites: Sites
+    pairing: Pairing
+    trend: np.ndarray  # (row, arm): the bias correction's regression; 0 without it
+    noise: np.ndarray
+    extra: np.ndarray  # covariance of the arm means that fitting `trend` adds
+    propensity: np.ndarray  # for the overlap diagnostic
+    rank: np.ndarray  # which of a site's rows stands for it first in the table of matches
+    estimand: str
+    control: int
+    binary: bool
+
+    @property
+    def arm(self) -> np.ndarray:
+        return self.rows.t.astype(int)
+
+    @cached_property
+    def _by_site(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The share of each site that is matched, and the mean and variance of what its matches predict."""
+        sites, pairing = self.sites, self.pairing
+        net = self.rows.y - self.trend[np.arange(len(self.arm)), self.arm]
+        counted, imputed = pairing.size * (pairing.found > 0), np.nan_to_num(pairing.average(sites.mean(net)))
+        matched = np.bincount(pairing.site, counted, len(sites.size))
+        mean = np.bincount(pairing.site, counted * imputed, len(matched)) / matched.clip(1)
+        squares = np.bincount(pairing.site, counted * (imputed - mean[pairing.site]) ** 2, len(matched))
+        return matched / sites.size, mean, squares / matched.clip(1)
+
+    @property
+    def population(self) -> np.ndarray:
+        return self._by_site[0][self.sites.of_row]
+
+    @property
+    def outcomes(self) -> np.ndarray:
+        """(row, arm): the row's own outcome, and its matches' in the other arm."""
+        imputed = self.trend + self._by_site[1][self.sites.of_row, None]
+        return np.where(np.eye(2, dtype=bool)[self.arm], self.rows.y[:, None], imputed)
+
+    def _usage(self, weight: np.ndarray, power: int) -> np.ndarray:
+        counted = self.pairing.size * self.sites.mean(weight)[self.pairing.site]
+        return self.pairing.usage(self.sites, counted, power)[self.sites.of_row]
+
+    @property
+    def balancing(self) -> np.ndarray:
+        return self.population + self._usage(self.rows.weight, 1) / self.rows.weight
+
+    def means(self) -> Means:
+        weight = self.rows.weight
+        target, used = self.population * weight, self._usage(weight, 1)
+        total, outcomes, own = target.sum(), self.outcomes, np.eye(2)[self.arm]
+        values = target @ outcomes / total
+        spread = np.sqrt(target * weight)[:, None] * (outcomes - values)
+        # Reusing a match repeats its noise. A tied site's rows, unseen one by one, count as a fair draw.
+        reuse = np.maximum(used**2 - self._usage(weight**2, 2), 0) + 2 * target * used
+        pooled = (
+            self.noise * (1 - 1 / self.sites.size[self.sites.of_row]) * self._usage(weight**2, 2) * self.matches.single
+        )
+        hidden = (
+            own * (reuse * self.noise + pooled)[:, None]
+            + (1 - own) * (target * weight * self._by_site[2][self.sites.of_row])[:, None]
+        )
+        covariance = (spread.T @ spread + np.diag(hidden.sum(0))) / total**2 + self.extra
+        taking_part = (target + used) > 0
+        df = degrees_of_freedom(np.sqrt(np.diff(spread)[:, 0] ** 2 + hidden.sum(1))[taking_part])
+        return Means(
+            values.clip(0, 1) if self.binary else values,
+            covariance,
+            np.full(2, df),
+            np.full(2, df),
+            control=self.control,
+            binary=self.binary,
+            quantity="risk" if self.binary else "mean",
+        )
+
+    def homoskedastic(self) -> Self:
+        """With one noise variance for all rows: half the mean squared deviation of the pairs' differences."""
+        sites, pairing, sign = self.sites, self.pairing, np.where(self.arm == self.control, -1, 1)
+        net = self.rows.y - self.trend[np.arange(len(self.arm)), self.arm]
+        net = net - net.mean()
+        differences = sign * (self.rows.y - self.outcomes[np.arange(len(sign)), 1 - self.arm])
+        among = np.nan_to_num(pairing.average(sites.mean(net**2)) - pairing.average(sites.mean(net)) ** 2)
+        between = self.population @ (differences - np.average(differences, weights=self.population)) ** 2
+        noise = (between + pairing.size @ among) / (2 * self.population.sum())
+        return replace(self, noise=np.full(len(sign), noise), extra=np.zeros((2, 2)))
+
+    def scores(self, **extras: Any) -> Scores:
+        """Matching as weighting: a row's weight is how often it serves as a match (Lin, Ding and Han, "Estimation Based
+        on Nearest Neighbor Matching: From Density Ratio to Average Treatment Effect")."""
+        rows, outcomes, balancing, population = self.rows, self.outcomes, self.balancing, self.population
+        mean_population, received = np.average(population, weights=rows.weight), np.eye(2, dtype=bool)[self.arm]
+        differences = outcomes[:, 1 - self.control] - outcomes[:, self.control]
+        differences -= np.average(differences, weights=population * rows.weight)
+        return Scores(
+            rows=rows,
+            control=self.control,
+            binary=self.binary,
+            population=population,
+            predicted=self.trend,
+            riesz=received * balancing[:, None],
+            residual=rows.y - self.trend[received],
+            received=received,
+            response=np.ones(len(received)),
+            influence=(population / mean_population * differences)[:, None],
+            riesz_square=(balancing / mean_population)[:, None] ** 2,
+            noise=self.noise,
+            columns={"balancing_weight": balancing, "outcome": outcomes, "propensity": self.propensity},
+            propensity=self.propensity,
+            balancing=balancing,
+            **extras,
+        )
+
+    @property
+    def matches(self) -> Pairs:
+        return Pairs(self.sites, self.pairing, self.rank)
+
+    def by_row(self) -> Self:
+        """Without replacement: the very rows that `pairs` lists, in place of their sites' averages."""
+        matches, sites = self.matches, self.sites
+        pairs = matches.pairs()
+        units = np.union1d(pairs["unit"], matches.unmatched()).astype(int)
+        unit, match, distance = (pairs[name].to_numpy() for name in ("unit", "match", "distance"))
+        links = Links(units.searchsorted(unit), match, distance, np.ones(len(pairs), int))
+        ones = np.ones(len(self.arm), int)
+        sites = Sites(self.arm, sites.stratum[sites.of_row], sites.code[sites.of_row], ones, np.arange(len(ones)))
+        return replace(self, sites=sites, pairing=Pairing(units, ones[: len(units)], links))
 
 
 def _ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from deconfound.estimators import grouped
-from deconfound.estimators.aipw.correction import ArmScores
-from deconfound.estimators.aipw.estimator import analyse_arms
+from deconfound.estimators.aipw.estimator import corrected
+from deconfound.estimators.blank_scores import hidden_confounding
 from deconfound.inference.groups import FixedEffects
 from deconfound.inference.intervals import clustered
-from deconfound.learners.learner import built_in
-from deconfound.nuisance import swaps
-from deconfound.nuisance.crossfit import assign_folds
+from deconfound.learners.built_in import built_in
 from deconfound.nuisance.fitting import fit_nuisance, response_weights
+from deconfound.nuisance.folds import assign_folds
 from deconfound.nuisance.preparation import prepare
+from deconfound.nuisance.swaps import Probe
 from deconfound.table.study import Study
 
 FOLDS, PROBE_ROWS = 5, 4000
@@ -22,23 +22,23 @@ FEWEST_IN_ARM = 10  # to cross-fit on
 
 def with_outcomes(study: Study, n_jobs: int | None) -> Study:
     """The rows that have an outcome, each weighted by the inverse of its chance of having one."""
-    outline, seen = study.outline, study.outline.rows.observed
+    outline, seen = study.outline, study.rows.observed
     if seen.all():
         return study
     problem, rng = prepare(study, n_jobs).problem, np.random.default_rng(outline.spec.seed)
-    folds = assign_folds(outline.rows, problem.coding, problem.binary, FOLDS, rng)
-    rows = replace(outline.rows, weight=response_weights(study, problem, folds[None], rng, n_jobs))
+    folds = assign_folds(study.rows, problem.coding, bool(outline.outcome.levels), FOLDS, rng)
+    rows = replace(study.rows, weight=response_weights(problem, seen, folds[None], rng=rng, n_jobs=n_jobs))
     exclusions = outline.exclusions | {"the outcome is missing": int((~seen).sum())}
-    return replace(study, outline=replace(outline, rows=rows, exclusions=exclusions)).only(seen)
+    return replace(study, rows=rows, outline=replace(outline, exclusions=exclusions)).only(seen)
 
 
-def quick_probe(study: Study, n_jobs: int | None) -> swaps.Probe | None:
+def quick_probe(study: Study, n_jobs: int | None) -> Probe | None:
     """Splines on a few thousand rows of each arm, if there are enough."""
-    arm, rng = study.outline.rows.t.astype(int), np.random.default_rng(0)
+    arm, rng = study.rows.t.astype(int), np.random.default_rng(0)
     if np.bincount(arm).min() < FEWEST_IN_ARM:
         return None
     some = study.only(rng.random(len(arm)) < max(PROBE_ROWS / len(arm), 100 / np.bincount(arm).min()))
-    return fit_nuisance(some, [built_in("splines")], 2, 1, n_jobs).probe(some)
+    return fit_nuisance(some, [built_in("splines")], folds=2, repeats=1, n_jobs=n_jobs).probe(some)
 
 
 @dataclass(frozen=True)
@@ -51,23 +51,26 @@ class Offsets:
     freedom: float  # the share of the noise that is left once it is taken out
 
 
-def offsets(study: Study, probe: swaps.Probe | None, n_jobs: int | None) -> Offsets:
+def _hides_confounding(study: Study, n_jobs: int | None) -> bool:
+    probe = quick_probe(study, n_jobs) if study.outline.encoding.blank else None
+    return probe is not None and hidden_confounding(probe) is not None
+
+
+def offsets(study: Study, n_jobs: int | None) -> Offsets:
     """Groups' effects, and the bias that blanks hide, as a doubly robust analysis finds them."""
-    rows, none = study.outline.rows, np.zeros(len(study.outline.rows.t))
-    if probe is None or (rows.groups is None and swaps.hidden_confounding(probe) is None):
+    rows, none = study.rows, np.zeros(len(study.rows.t))
+    enough = np.bincount(rows.t.astype(int)).min() >= FEWEST_IN_ARM
+    if not enough or (rows.groups is None and not _hides_confounding(study, n_jobs)):
         return Offsets(none, none, 0.0, 1.0)
-    grouped.check(study.outline)
-    scores = analyse_arms(study, fit_nuisance(study, [built_in("splines")], FOLDS, 1, n_jobs), n_jobs).scores
-    assert isinstance(scores, ArmScores)
-    [arm], groups, fixed = scores.treated, scores.corrected.group_effects, FixedEffects.for_outcomes(rows)
+    grouped.check(study)
+    nuisance = fit_nuisance(study, [built_in("splines")], folds=FOLDS, repeats=1, n_jobs=n_jobs)
+    aipw = corrected(study, nuisance, n_jobs)[0]
+    [arm], groups, fixed = aipw.treated, aipw.corrected.group_effects, FixedEffects.for_outcomes(rows)
     values, variance = groups, 0.0
-    if scores.blanks:
-        bias = scores.blanks.terms[0] @ scores.corrected.slopes[0]
-        values, without = (
-            groups + bias * ((scores.arm == arm) - scores.propensity[:, arm]),
-            replace(scores, blanks=None),
-        )
-        gap = rows.weight / rows.weight.sum() * (scores.linearised(arm).influence - without.linearised(arm).influence)
-        added = scores.estimates()[arm].error ** 2 - without.estimates()[arm].error ** 2
-        variance = max(float((clustered(gap, rows) ** 2).sum()), added)
+    if aipw.blanks:
+        bias, without = aipw.blanks.terms[0] @ aipw.corrected.slopes[0], replace(aipw, blanks=None)
+        values = groups + bias * ((aipw.arm == arm) - aipw.propensity[:, arm])
+        gap = rows.weight / rows.weight.sum() * (aipw.scores().influence - without.scores().influence)[:, 0]
+        with_them, without_them = (each.means().differences()[arm].std_error ** 2 for each in (aipw, without))
+        variance = max(float((clustered(gap, rows) ** 2).sum()), with_them - without_them)
     return Offsets(values, groups, variance, float(fixed.freedom().mean()) if fixed else 1.0)

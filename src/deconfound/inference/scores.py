@@ -1,0 +1,71 @@
+"""What every estimator yields row by row, and all that inference on subgroups, projections and policies needs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from deconfound.inference.peers import tilt
+from deconfound.records import saved_as
+from deconfound.table.rows import Rows
+
+
+@saved_as("scores")
+@dataclass(frozen=True)
+class Scores:
+    """Arm means as a plug-in term plus a weighted residual.
+
+    With the rows' weights, an arm's mean is the sum of `population * predicted + riesz * residual` over the sum of
+    `population`. `riesz` is the mean's Riesz representer (Chernozhukov, Newey and Singh, "Automatic Debiased Machine
+    Learning of Causal and Structural Effects"). A dose counts as two arms: the doses as they are, and one unit more.
+    """
+
+    rows: Rows
+    control: int
+    binary: bool
+    population: np.ndarray  # each row's part in the estimand's population
+    predicted: np.ndarray  # (row, arm)
+    riesz: np.ndarray  # (row, arm)
+    residual: np.ndarray  # 0 where the outcome is missing
+    received: np.ndarray  # (row, arm): the arms' indicators; for a dose, 1 - d and d, where d is the dose's residual
+    response: np.ndarray  # 1 / the chance that the outcome is observed; 0 where it is not
+    influence: np.ndarray  # (row, contrast): each contrast's influence function, whose weighted mean is about 0
+    riesz_square: np.ndarray  # (row, contrast): averages to the mean square of the contrast's Riesz representer
+    noise: np.ndarray  # averages, over rows with an outcome, to the residual variance
+    columns: dict[str, np.ndarray]  # what else `Result.scores` shows. A matrix has a column for each arm
+    propensity: np.ndarray | None = None  # (row, arm), calibrated but not bounded
+    balancing: np.ndarray | None = None  # weights that make each arm's observed rows stand for the population
+    bounded: np.ndarray | None = None  # whose weight was cut down
+    cate: np.ndarray | None = None  # (row, contrast): conditional average effects, unshrunk and held out; or NaN
+    folds: np.ndarray | None = None  # (repeat, row)
+    # The variance that rows cannot show:
+    inflation: float = 1.0  # of the residuals', for having fitted many covariates
+    rivals: np.ndarray | None = None  # (rival, row, arm): one standard deviation's move of `predicted`
+    drift: np.ndarray | None = None  # (row, arm): how far an extrapolated prediction may be off, residuals unmoved
+
+    @property
+    def treated(self) -> list[int]:
+        """The arm of each contrast."""
+        return [arm for arm in range(self.predicted.shape[1]) if arm != self.control]
+
+    @property
+    def treatment_residual(self) -> np.ndarray:
+        """(row, contrast): the part of the treatment that the covariates do not predict."""
+        return (self.received if self.propensity is None else self.received - self.propensity)[:, self.treated]
+
+    def on_overlap(self) -> tuple[np.ndarray, np.ndarray]:
+        """Doubly robust scores of each contrast, and their population, with rows counting as far as they have peers.
+
+        These are overlap weights (Li, Morgan and Zaslavsky, "Balancing Covariates via Propensity Score Weighting"), and
+        for two arms or a dose the R-learner's. Elsewhere a score would only repeat its prediction.
+        """
+        predicted, residual, weight = self.predicted, self.residual, self.rows.weight
+        if self.propensity is None:
+            size = self.treatment_residual[:, 0]
+            correction = (size * self.response * residual)[:, None]
+        else:
+            size = tilt(self.propensity, "overlap", self.control) / (self.propensity * self.received).sum(1)
+            riesz = (size * self.response)[:, None] * self.received
+            riesz /= weight @ riesz
+            correction = (riesz[:, self.treated] - riesz[:, [self.control]]) * (weight @ size**2 * residual)[:, None]
+        effects = predicted[:, self.treated] - predicted[:, [self.control]]
+        return size[:, None] ** 2 * effects + correction, size**2

@@ -1,0 +1,50 @@
+"""Fitted models of a target, from one learner's on one fold up to their weighted average."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from deconfound.learners.egm.model import EGMModel
+from deconfound.learners.features import Features
+from deconfound.learners.sample import Model
+from deconfound.records import saved_as
+
+
+@saved_as("egm treatment head")
+@dataclass(frozen=True)
+class TreatmentHead:
+    model: EGMModel
+
+    def predict(self, x: np.ndarray, treatments: np.ndarray) -> np.ndarray:
+        return self.model.treatment(x)
+
+
+@saved_as("fold model")
+@dataclass(frozen=True)
+class Fitted:
+    """One learner's model for one fold, taking the encoded covariates as they are."""
+
+    features: Features
+    model: Model
+
+    def predict(self, x: np.ndarray, treatments: np.ndarray | None = None) -> np.ndarray:
+        """A model of the treatment takes no `treatments`."""
+        return self.model.predict(self.features(x), np.zeros((len(x), 1)) if treatments is None else treatments)
+
+
+@saved_as("ensemble")
+@dataclass(frozen=True)
+class Ensemble:
+    models: list[Fitted]
+    weights: np.ndarray  # (model, column): one weight for each model, or one for each arm
+
+    @classmethod
+    def of(cls, folds: Sequence[Sequence[Fitted]], weights: np.ndarray) -> "Ensemble":
+        """The average over folds of their learners' weighted sum."""
+        used = np.flatnonzero(weights.any(1))
+        return cls([fold[m] for fold in folds for m in used.tolist()], weights[np.tile(used, len(folds))] / len(folds))
+
+    def predict(self, x: np.ndarray, treatments: np.ndarray | None = None) -> np.ndarray:
+        pairs = zip(self.models, self.weights, strict=True)
+        return np.asarray(sum(weight * model.predict(x, treatments) for model, weight in pairs))

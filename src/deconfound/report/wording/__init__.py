@@ -1,0 +1,52 @@
+"""The one place where a finding gets its words.
+
+Each code has a template in `str.format`'s language, or a function of the facts. Templates have some formats of their
+own: `:list` quotes names, `:names` joins them unquoted, `:p` gives a p-value, and `:upper` capitals.
+"""
+
+import logging
+from collections.abc import Callable, Iterable
+from string import Formatter
+from typing import Any
+
+import pandas as pd
+
+from deconfound.analysis import Table
+from deconfound.errors import listing
+from deconfound.findings import Finding
+from deconfound.report.wording import checks, data, estimates, steps
+
+WORDS: dict[str, str | Callable[..., str]] = data.WORDS | estimates.WORDS | checks.WORDS | steps.WORDS
+FORMATS: dict[str, Callable[[Any], str]] = {
+    "list": listing,
+    "names": ", ".join,
+    "p": lambda p: "p < 0.001" if p < 0.001 else f"p = {p:.3f}",
+    "upper": str.upper,
+}
+
+
+class _Formatter(Formatter):
+    def format_field(self, value: Any, format_spec: str) -> str:
+        return FORMATS[format_spec](value) if format_spec in FORMATS else format(value, format_spec)
+
+
+def sentence(finding: Finding) -> str:
+    words = WORDS[finding.code]
+    return _Formatter().vformat(words, (), finding.facts) if isinstance(words, str) else words(**finding.facts)
+
+
+def paragraph(findings: Iterable[Finding]) -> str:
+    return " ".join(map(sentence, findings))
+
+
+def log(findings: Iterable[Finding]) -> None:
+    for each in findings:
+        logging.getLogger("deconfound").warning(sentence(each))
+
+
+def with_verdict(table: Table) -> pd.DataFrame:
+    """A copy of the table for the user, with what it shows in `attrs["verdict"]`."""
+    frame = table.frame.copy()
+    if table.findings:
+        frame.attrs["verdict"] = paragraph(table.findings)
+    return frame

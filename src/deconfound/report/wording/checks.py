@@ -1,0 +1,99 @@
+"""Words for the diagnostics' verdicts."""
+
+from collections.abc import Callable
+from math import log10
+
+POPULATIONS = {
+    "att": "the effect on the treated, the ATT",
+    "atc": "the effect on the untreated, the ATC",
+    "overlap": "the effect where the arms overlap",
+}
+
+
+def dose_range(doses: list[float]) -> str:
+    low, high, width = doses
+    digits = 3 + int(log10(max(abs(low), abs(high)) / width + 1))
+    return f"from {low:,.{digits}g} to {high:,.{digits}g}" if high < 1000 else f"from {low:,.0f} to {high:,.0f}"
+
+
+def _poor_overlap(estimand: str, share: float, better: str, weighting: bool) -> str:
+    return (
+        f"Poor overlap: the data do not support the {estimand.upper()}. {share:.0%} of its population have almost no "
+        "comparable rows in another arm, so their effect is extrapolated and the interval may miss. The data do "
+        f"support {POPULATIONS[better]}: estimand={better!r}"
+        + (" with method='auto'." if better == "overlap" and not weighting else ".")
+    )
+
+
+def _poor_support(share: float, doses: list[float]) -> str:
+    return (
+        f"Poor overlap: {share:.0%} of rows had a dose that few comparable rows had, so much of the curve, and its "
+        "average slope, rest on extrapolation. "
+        + (f"The data support doses {dose_range(doses)}." if doses else "No dose is well supported.")
+    )
+
+
+def _support(doses: list[float]) -> str:
+    return (
+        f"The data support doses {dose_range(doses) if doses else 'at the lowest only'}: each has at least 20 rows "
+        "near it, of kinds that cover at least half of the population."
+    )
+
+
+def _effective_rows(sizes: list[list], treatment: str, bounded: int) -> str:
+    each = "; ".join(f"{size:,.0f} of {rows:,} with {treatment} = {arm}" for size, rows, arm in sizes)
+    return f"Effective rows after weighting: {each}. Weights bounded: {bounded:,}."
+
+
+def _robustness(value: float, for_interval: float) -> str:
+    first, second = (f"{share:.1%}" if share >= 0.001 else "under 0.1%" for share in (value, for_interval))
+    return (
+        f"An unmeasured confounder would have to explain {first} of the remaining variation in both the outcome and "
+        "the treatment to bring the estimate to zero"
+    ) + (f", and {second} for the interval to reach zero." if for_interval else ". The interval includes zero already.")
+
+
+LARGEST = " was {before[0]:.2f} ({before[1]}), and is now {after[0]:.2f} ({after[1]})."
+BENCHMARK = "One {scenario}, the strongest benchmark, "
+WORDS: dict[str, str | Callable[..., str]] = {
+    "for_contrast": "For {contrast}:",
+    # Overlap
+    "overlap": "Overlap is adequate: {share:.0%} of the population lack comparable rows in another arm.",
+    "poor_overlap": _poor_overlap,
+    "support": _support,
+    "poor_support": _poor_support,
+    "effective_rows": _effective_rows,
+    "unvaried": "In {levels:,} levels of {name}, with {rows:,} rows, the treatment never varies: they stay in the "
+    "population, and their effect is extrapolated.",
+    # Balance
+    "balanced": lambda whole, limit: f"All {'covariates' if whole else 'measures'} are balanced to within {limit}.",
+    "unbalanced": "{measures:,} of {of:,} measures exceed {limit} after adjustment.",
+    "largest_difference": "The largest standardised difference" + LARGEST,
+    "largest_correlation": "The largest correlation with the dose" + LARGEST,
+    "text_by_topics": "The text in {names:list} is checked by its topics only, so a single word may still be "
+    "unbalanced.",
+    "rest_to_the_model": "Only the outcome model, if the method has one, adjusts for what remains.",
+    # Sensitivity
+    "robustness": _robustness,
+    "benchmark_erases": BENCHMARK + "could erase the estimate.",
+    "benchmark_widens": BENCHMARK + "could not erase the estimate, but could take its interval to zero.",
+    "benchmark_weak": BENCHMARK + "could not erase the estimate.",
+    "e_value": "The E-value of the risk ratio is {value:.2f} ({for_interval:.2f} for its interval).",
+    # Heterogeneity
+    "varies": "The effect varies between rows ({p:p}): predicted differences hold up on held-out rows, with a "
+    "calibration slope of {slope:.2f} (1 is ideal).",
+    "no_variation": "There is no evidence that the effect varies between rows ({p:p}). That does not prove it "
+    "constant.",
+    "subgroups_differ": "The effect differs between groups of {name} ({p:p}).",
+    "subgroups_alike": "There is no evidence that the effect differs between groups of {name} ({p:p}).",
+    "subgroups_too_few": "Too few groups of {name} have enough rows to be compared.",
+    "subgroups_small": "{groups} groups are too small, in some arm, for an estimate.",
+    # Refutation
+    "refuted": "Failed: {checks:list}. The estimate is unstable or its interval too narrow; do not rely on it.",
+    "not_refuted": "All checks passed: a shuffled treatment shows no effect, and neither a random covariate nor "
+    "dropping rows moves the estimate. These checks cannot detect an unmeasured confounder.",
+    "refutation_untested": "With no standard errors there is no test. Compare each estimate with `expected`.",
+    "latent": "The shared block z0 draws most on {leaders:names}. The outcome network also reads z1 and the treatment "
+    "network z2; nothing forces a confounder into z0, so these shares describe the model and do not identify "
+    "confounders.",
+}

@@ -1,0 +1,141 @@
+"""A result's diagnostics."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from deconfound.diagnostics import balance, heterogeneity, latent, overlap, sensitivity, subgroups
+from deconfound.report.wording import with_verdict
+from deconfound.result.base import Base, aligned
+from deconfound.table.source import from_pandas
+
+
+class Checks(Base):
+    def balance(self) -> pd.DataFrame:
+        """Did the adjustment even out the covariates?
+
+        Returns:
+            `covariate, before, after`: standardised differences, or correlations with a dose. Levels that fewer than
+            five rows share are pooled.
+
+        Example:
+            >>> import deconfound as dc
+            >>> data = dc.datasets.binary(500, 4).data
+            >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
+            >>> result.balance()["covariate"].tolist()
+            ['x1', 'x2', 'x3', 'x4']
+        """
+        return with_verdict(balance.balance(self._analysis))
+
+    def overlap(self) -> pd.DataFrame:
+        """Are there comparable rows in every arm, or at every dose?
+
+        Returns:
+            Propensity scores and effective sizes by arm, or support by dose.
+
+        Example:
+            >>> import deconfound as dc
+            >>> data = dc.datasets.binary(500, 4).data
+            >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
+            >>> result.overlap()["arm"].tolist()
+            ['0', '1']
+        """
+        return with_verdict(overlap.overlap(self._analysis))
+
+    def sensitivity(self, cf_y: float = 0.03, cf_d: float = 0.03, benchmark: str | Sequence[str] = ()) -> pd.DataFrame:
+        """How far could an unmeasured confounder move the estimate?
+
+        Args:
+            cf_y: The share of the outcome's remaining variance that it explains.
+            cf_d: The share of the variation in the Riesz weights that it explains.
+            benchmark: Covariates, or patterns, whose strength to take as well. Each costs one refit.
+
+        Returns:
+            Bounds and their intervals for each scenario, the robustness value, and for a risk ratio the E-value.
+
+        Example:
+            >>> import deconfound as dc
+            >>> data = dc.datasets.binary(500, 4).data
+            >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
+            >>> result.sensitivity(0.05, 0.05)["scenario"][0]
+            'chosen strength'
+        """
+        table = sensitivity.sensitivity(self._analysis, cf_y, cf_d)
+        if names := [benchmark] if isinstance(benchmark, str) else list(benchmark):
+            from deconfound.diagnostics.refits import refitted_benchmarks
+
+            table = sensitivity.sensitivity(
+                self._analysis, cf_y, cf_d, refitted_benchmarks(self._analysis, *names).frame
+            )
+        return with_verdict(table)
+
+    def refute(self) -> pd.DataFrame:
+        """Five refits: with a shuffled treatment, with a random covariate, and on three subsets.
+
+        Returns:
+            Each refit's estimate, what was `expected`, and whether it `passed`.
+
+        Example:
+            >>> import deconfound as dc
+            >>> data = dc.datasets.binary(500, 4).data
+            >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
+            >>> result.refute()["check"][0]
+            'placebo treatment'
+        """
+        from deconfound.diagnostics.refits import refute
+
+        return with_verdict(refute(self._analysis))
+
+    def heterogeneity(self) -> pd.DataFrame:
+        """Do the rows' predicted effects beat a constant one, on held-out rows?
+
+        Returns:
+            The calibration slope, the rank-weighted effect, and the effect in each fifth of the predictions.
+
+        Example:
+            >>> import deconfound as dc
+            >>> data = dc.datasets.binary(500, 4).data
+            >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
+            >>> result.heterogeneity()["quantity"][0]
+            'calibration slope'
+        """
+        return with_verdict(heterogeneity.heterogeneity(self._analysis))
+
+    def subgroups(self, by: str | ArrayLike) -> pd.DataFrame:
+        """The effect within the levels, or the quarters, of a column.
+
+        Args:
+            by: A column's name, or one value for each input row. A Series is aligned by its index.
+
+        Returns:
+            `group, rows` and the columns of `effects`. The intervals hold for all groups at once.
+
+        Example:
+            >>> import deconfound as dc
+            >>> data = dc.datasets.binary(500, 4).data
+            >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
+            >>> len(result.subgroups("x1"))
+            4
+        """
+        if isinstance(by, str):
+            return with_verdict(subgroups.by_name(self._analysis, by))
+        roster, name = self._analysis.by_row("subgroups()").roster, str(getattr(by, "name", None) or "group")
+        values = pd.Series(aligned(by, roster.index, len(roster.included)))
+        column = from_pandas(values.to_frame(name="group")).column("group")
+        return with_verdict(subgroups.by_values(self._analysis, name, column))
+
+    def latent(self) -> pd.DataFrame:
+        """What feeds CausalEGM's latent blocks?
+
+        Returns:
+            Each covariate's share in each block.
+
+        Example:
+            >>> import deconfound as dc
+            >>> data = dc.datasets.binary(500, 4).data
+            >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["egm", "linear"], folds=2, repeats=1))
+            >>> result.latent().columns.tolist()
+            ['covariate', 'z0', 'z1', 'z2', 'z3']
+        """
+        return with_verdict(latent.latent(self._analysis))

@@ -1,0 +1,149 @@
+"""From a file or a frame to a validated `Study`."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from deconfound import tasks
+from deconfound.errors import DeconfoundError, listing
+from deconfound.findings import Finding, finding
+from deconfound.table import leaks, parsing, roles, structure
+from deconfound.table.checks import check_role, check_totals, copies_among
+from deconfound.table.covariates import encode
+from deconfound.table.design import Survey, design_of
+from deconfound.table.encoding import Encoding
+from deconfound.table.reading import MEASURED, read
+from deconfound.table.roles import Variable
+from deconfound.table.rows import Rows
+from deconfound.table.spec import Names, Spec
+from deconfound.table.study import Outline, Roster, Study
+
+FEWEST_CLUSTERS = 6
+FEWEST_DOSE_ROWS = 50
+FEWEST_EVENTS = 5
+LEAK_ROWS = 5000
+
+
+def load_study(data: Any, spec: Spec, fewest_in_arm: int = 10, exact: Sequence[str] | None = None) -> Study:
+    """`exact` is for matching: the columns whose values must agree, if any."""
+    reading = read(data, spec)
+    source, seen, named, column = reading.source, reading.seen, reading.named, reading.column
+    covariates, optional, styles = reading.covariates, reading.optional, dict(reading.styles)
+    strata = None if exact is None else Names(source.columns).expand(exact, "exact")
+    if lost := [name for name in strata or () if name not in covariates]:
+        raise DeconfoundError(f"Cannot match exactly on {listing(lost)}, which is excluded or has another role.")
+    check_totals(reading)
+    notes = [note for each in reading.notes.values() for note in each]
+    notes += [note for role in MEASURED if role in named for note in check_role(reading, role)]
+    treatment, t = roles.read_treatment(*column("treatment"), reading.labels("treatment"), spec)
+    outcome, y = roles.read_outcome(*column("outcome"), reading.labels("outcome"), spec)
+    weight = roles.read_weights(*column("weights")) if "weights" in named else np.ones(len(t))
+    cluster, crossing = (
+        roles.read_clusters(*column(role)[:2]) if role in named else None for role in ("cluster", "second cluster")
+    )
+    ids = roles.read_ids(column("id")[1]) if "id" in named else None
+
+    included, exclusions = np.ones(len(t), bool), {}
+    for reason, lacking in {
+        "the treatment is missing": np.isnan(t),
+        "the weight is 0": weight == 0,
+        "the outcome is missing": np.isnan(y) & (spec.missing_outcome == "drop"),
+    }.items():
+        if count := int((lacking & included).sum()):
+            exclusions[reason] = count
+            included &= ~lacking
+    if not (included & ~np.isnan(y)).any():
+        raise DeconfoundError(f"No row has both a treatment {treatment.name!r} and an outcome {outcome.name!r}.")
+    originals = copies_among(reading, included)
+    if originals is not None:
+        copy = pd.Index(originals).duplicated()
+        notes.append(finding("copies_clustered" if exact is None else "copies_dropped", rows=int(copy.sum())))
+        if exact is not None:  # matching takes no clusters
+            exclusions["they are copies of other rows"] = int(copy.sum())
+            included[np.flatnonzero(included)[copy]], originals = False, None
+    rows = Rows(t, y, weight, cluster, crossing).only(included)
+    if rows.cluster is None:  # a cluster holds its rows' copies anyway
+        rows = replace(rows, cluster=originals)
+    check_sizes(rows, treatment, outcome, fewest_in_arm)
+
+    # Clusters can be adjusted for only if they hold rows to compare.
+    clusters = [
+        named[role]
+        for role, codes in (("cluster", rows.cluster), ("second cluster", rows.crossing))
+        if codes is not None and named.get(role) in covariates and structure.varies_within(codes, rows.t)
+    ]
+    styles |= dict.fromkeys(clusters, parsing.LEVELS)
+    styles = {name: styles[name] for name in covariates if name in clusters or name not in optional}
+    encoded = encode(reading, included, styles, rows, arms=len(treatment.levels), clusters=clusters, strata=strata)
+    encoding, rows = encoded.encoding, encoded.rows
+    findings = notes + encoded.findings + _check_leaks(seen, included, encoding, (treatment, t), (outcome, y))
+    names = [covariate.name for covariate in encoding.covariates]
+    design = design_of(source, seen.sizes, names, [styles[name] for name in names], encoding, included)
+    recodes = {name: reading.recodes[name] for name in names if name in reading.recodes}
+    del reading, seen, column  # the sample is as large as the design
+    design = design.held()
+    digest = hashlib.sha256(np.concatenate([rows.t, rows.y, rows.weight]).data)
+    for block, x in design.blocks():  # this also finds any bad value that the sample missed
+        tasks.report("Checking", block.stop / len(rows.t))
+        digest.update(x.data)
+    pa.default_memory_pool().release_unused()
+    outline = Outline(spec, treatment, outcome, encoding, exclusions, digest.hexdigest(), findings, recodes=recodes)
+    return Study(outline, Roster(included, ids, source.index), rows, design, source)
+
+
+def check_sizes(rows: Rows, treatment: Variable, outcome: Variable, fewest_in_arm: int) -> None:
+    seen = rows.observed
+    t, y = rows.t[seen], rows.y[seen]
+    cluster = None if rows.cluster is None else rows.cluster[seen]
+    for arm, level in enumerate(treatment.levels):
+        if (count := int((t == arm).sum())) < fewest_in_arm:
+            raise DeconfoundError(
+                f"Too few rows in an arm: {count} with an outcome have {treatment.name} = {level}, and each arm needs "
+                f"at least {fewest_in_arm}. If that level is a typing error, correct it."
+            )
+        if cluster is not None and (count := len(np.unique(cluster[t == arm]))) < 3:
+            raise DeconfoundError(
+                f"Too few clusters: {treatment.name} = {level} occurs in {count}, and each arm needs 3."
+            )
+    if not treatment.levels and (len(t) < FEWEST_DOSE_ROWS or len(np.unique(t)) < 3):
+        raise DeconfoundError(
+            f"Too few rows: a curve needs {FEWEST_DOSE_ROWS} with an outcome, at three doses or more. There are "
+            f"{len(t)}."
+        )
+    for codes in (rows.cluster, rows.crossing):
+        if codes is not None and (count := len(np.unique(codes[seen]))) < FEWEST_CLUSTERS:
+            raise DeconfoundError(
+                f"Too few clusters: there are {count}, and a standard error needs at least {FEWEST_CLUSTERS}. "
+                "List that column among the covariates, as categorical, instead."
+            )
+    if np.ptp(y) == 0:
+        raise DeconfoundError(f"The outcome {outcome.name!r} is constant in the rows that can be analysed.")
+    if outcome.levels and (count := int(min(y.sum(), len(y) - y.sum()))) < min(FEWEST_EVENTS, fewest_in_arm):
+        raise DeconfoundError(
+            f"Too few events: the rarer level of {outcome.name!r} occurs {count} times, and {FEWEST_EVENTS} are needed."
+        )
+
+
+def _check_leaks(
+    seen: Survey, included: np.ndarray, encoding: Encoding, *roles: tuple[Variable, np.ndarray]
+) -> list[Finding]:
+    (treatment, t), (outcome, y) = roles
+    picked = np.flatnonzero(included[seen.sampled])
+    if len(picked) > LEAK_ROWS:  # rare arms and events keep their share of the look
+        kinds = t[seen.sampled[picked]] * bool(treatment.levels) * 2 + (y[seen.sampled[picked]] == 1) * bool(
+            outcome.levels
+        )
+        groups = [picked[kinds == kind] for kind in np.unique(kinds)]
+        picked = np.sort(np.concatenate([group[:: 1 + len(group) * len(groups) // LEAK_ROWS] for group in groups]))
+    table = seen.sample.select([covariate.name for covariate in encoding.covariates]).take(picked)
+    t, y = t[seen.sampled[picked]], y[seen.sampled[picked]]
+    arms = range(len(treatment.levels) if len(treatment.levels) > 2 else len(treatment.levels) // 2)
+    targets = [("treatment", treatment.name, values) for values in [(t == arm).astype(float) for arm in arms] or [t]]
+    codes = {c.name: parsing.levels(table[c.name])[0] + 1 for c in encoding.covariates if c.style == parsing.LEVELS}
+    x = encoding.transform(table, [covariate.style for covariate in encoding.covariates])
+    return leaks.check(encoding, x, codes, [*targets, ("outcome", outcome.name, y)])
