@@ -213,9 +213,9 @@ def test_partitions_keep_their_codes_and_a_part_may_not_lack_a_column(clean, tmp
 
 def test_intervals_and_uuids(clean, tmp_path):
     data = clean.assign(city=pd.qcut(clean["age"], 3), key=[uuid.UUID(int=k) for k in range(60)])
-    outline = load_study(data, Spec("t", "y", ("city",), id="key"), 10)
-    assert sorted(outline.encoding.covariates[0].levels) == sorted(map(str, data["city"].cat.categories))
-    assert len(set(outline.roster.ids)) == 60
+    study = load_study(data, Spec("t", "y", ("city",), id="key"), 10)
+    assert sorted(study.outline.encoding.covariates[0].levels) == sorted(map(str, data["city"].cat.categories))
+    assert len(set(study.roster.ids)) == 60
     data.drop(columns="key").astype({"city": "interval"}).to_parquet(tmp_path / "data.parquet")
     assert len(load_study(tmp_path / "data.parquet", SPEC, 10).outline.encoding.covariates[1].levels) == 3
 

@@ -15,7 +15,7 @@ Force = Annotated[bool, Option("--force", help="Replace earlier output.")]
 Jobs = Annotated[int | None, Option(help="Tasks to run at once. Default: all cores.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run the tasks on this Dask scheduler.")]
 Treatment = Annotated[str | None, Option(help="The column with the arms or the dose.")]
-Outcome = Annotated[list[str] | None, Option(help="A numeric or two-valued column. Repeat the flag for several.")]
+Outcome = Annotated[list[str] | None, Option(help="A numeric or two-valued column. Or several.")]
 Covariates = Annotated[
     list[str] | None, Option(help="Columns fixed before treatment, as in 'age,smoke*'. '*' is all others.")
 ]
@@ -80,6 +80,17 @@ def _codes(flags: list[str], chosen: dict[str, Any]) -> dict[str, list[str]]:
     return chosen.get("missing", {}) | codes
 
 
+def _outcome(flags: list[str], chosen: dict[str, Any]) -> str | list[str]:
+    """Commas separate outcomes, unless the file has a column of that very name."""
+    if len(flags) == 1 and "," in flags[0] and "data" in chosen:
+        from deconfound.table.formats import open_source
+
+        if flags[0] in open_source(chosen["data"], flags).columns:
+            return flags[0]
+    names = split(flags)
+    return names if len(names) > 1 else flags[0]
+
+
 def _event(flags: list[str], chosen: dict[str, Any]) -> Any:
     if "time" in chosen:
         return split(flags)
@@ -95,7 +106,7 @@ def _propensity(flags: list[str], _: dict[str, Any]) -> Any:
 
 # How a repeated flag is read, given the settings so far. Any other is a list, in which commas also separate.
 READERS: dict[str, Callable[[list[str], dict[str, Any]], Any]] = {
-    "outcome": lambda flags, _: flags if len(flags) > 1 else flags[0],
+    "outcome": _outcome,
     "missing": _codes,
     "labels": lambda flags, chosen: chosen.get("labels", {}) | dict(pairs("labels", flags, "wt='Weight (kg)'")),
     "event": _event,

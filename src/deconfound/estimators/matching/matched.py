@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from deconfound.errors import DeconfoundError
-from deconfound.estimators.matching.neighbours import Links, greedy, nearest
+from deconfound.estimators.matching.neighbours import Links, greedy, nearest, nearest_within
 from deconfound.inference.effects import Means
 from deconfound.inference.intervals import degrees_of_freedom
 from deconfound.inference.peers import members_of
@@ -57,8 +57,9 @@ class Sites:
 
     def search(self, arm: int, stratum: np.ndarray, code: np.ndarray, k: int, caliper: float) -> Links:
         """Link each asker to its nearest sites of `arm`, with replacement."""
-        pools = self.pools(arm, stratum)
-        return Links.join([nearest(code[a], self.code[p], self.size[p], k, caliper).renumbered(a, p) for a, p in pools])
+        own = np.flatnonzero(self.arm == arm)
+        links = nearest_within(code, self.code[own], self.size[own], k, caliper, (stratum, self.stratum[own]))
+        return replace(links, match=own[links.match])
 
 
 @saved_as("pairing")

@@ -1,11 +1,13 @@
 """The one place where a finding gets its words.
 
-Each code has a template in `str.format`'s language, or a function of the facts. Templates have some formats of their
+Each module's `WORDS` gives a code a template in `str.format`'s language, or a function of the facts. Templates have some formats of their
 own: `:list` quotes names, `:names` joins them unquoted, `:p` gives a p-value, and `:upper` capitals.
 """
 
 import logging
 from collections.abc import Callable, Iterable
+from importlib import import_module
+from pkgutil import iter_modules
 from string import Formatter
 from typing import Any
 
@@ -14,9 +16,12 @@ import pandas as pd
 from deconfound.analysis import Table
 from deconfound.errors import listing
 from deconfound.findings import Finding
-from deconfound.report.wording import checks, data, estimates, steps
 
-WORDS: dict[str, str | Callable[..., str]] = data.WORDS | estimates.WORDS | checks.WORDS | steps.WORDS
+WORDS: dict[str, str | Callable[..., str]] = {
+    code: words
+    for part in iter_modules(__path__)
+    for code, words in import_module(f"{__name__}.{part.name}").WORDS.items()
+}
 FORMATS: dict[str, Callable[[Any], str]] = {
     "list": listing,
     "names": ", ".join,
