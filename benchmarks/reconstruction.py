@@ -14,7 +14,7 @@ def _reconstruction_error(nets, v, fixed):
 
 def _reconstruction_step(config, state, batch):
     loss, grads = jax.value_and_grad(_reconstruction_error)(state.params, batch["v"], batch["fixed"])
-    return loop.adam(state, grads, 2e-4, (0.5, 0.9)), {"loss": loss}
+    return loop.update(state, grads, loop.adamw(2e-4, (0.5, 0.9))), {"loss": loss}
 
 
 def measure(seed):

@@ -1,11 +1,21 @@
+import subprocess
+import sys
+from dataclasses import replace
+
+import jax
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from scipy.special import expit
 from sklearn.base import clone
 
 import deconfound as dc
-from deconfound.diagnostics.latent import losses
+from deconfound.learners.egm import model as egm
+from deconfound.learners.egm.anchor import Anchor, ShrunkSplines
+from deconfound.learners.egm.estimator import egm_learner
+from deconfound.learners.sample import Arms, Sample, Task
+from deconfound.learners.splines import Splines
 from tests.conftest import run, within
 
 
@@ -34,7 +44,9 @@ def test_the_published_recipe_has_all_six_networks_and_no_interval(small):
     assert "No standard error or interval" in result.summary()
     assert result.to_dict()["std_error"] is None
     assert result.estimate == pytest.approx(result.individual_effects()["estimate"].mean())
-    assert {"covariate_adversary", "latent_adversary", "latent_reconstruction"} <= set(losses(result._analysis).frame)
+    model = dc.CausalEGM.paper(steps=20).fit(*arrays(small))
+    assert {"covariate_adversary", "latent_adversary", "latent_reconstruction"} <= set(model.history_)
+    assert model.network_weights_ == {"outcome": 1, "treatment": 1}
 
 
 def test_divergence_is_an_error(small):
@@ -48,32 +60,113 @@ def test_causal_egm_refuses_nan_before_training(small):
         dc.CausalEGM().fit(np.where(np.arange(4) == 1, np.nan, x), t, y)
 
 
-def test_causal_egm_does_not_memorise_a_noisy_outcome():
+def test_polars_columns_are_found_by_name(small):
+    x, t, y = pl.from_pandas(small.iloc[:, 2:]), small["t"], small["y"]
+    model = dc.CausalEGM().fit(x, t, y)
+    backwards = x[x.columns[::-1]]
+    np.testing.assert_array_equal(model.effect(backwards), model.effect(x))
+    np.testing.assert_array_equal(model.effect(backwards.to_pandas()), model.effect(x))
+    assert not np.allclose(model.effect(backwards.to_numpy()), model.effect(x))
+    with pytest.raises(dc.DeconfoundError, match="lacks the columns 'x2'"):
+        model.effect(x.rename({"x2": "other"}))
+
+
+def test_input_shares_agree_with_automatic_differentiation(small):
+    x, t, y = arrays(small)
+    model = dc.CausalEGM().fit(x, t, y).model_
+    assert model.embedded
+
+    def encode(v):
+        angle = egm.WAVE * jax.numpy.tanh(v[np.array(model.embedded)] / 2)
+        return egm.encode(model.config, model.nets, jax.numpy.r_[v, jax.numpy.sin(angle), jax.numpy.cos(angle)][None])
+
+    jacobian = np.asarray(jax.jit(jax.vmap(jax.jacfwd(encode)))(model.scaler(x)))
+    energy = (jacobian.reshape(len(x), 4, 4, -1) ** 2).sum((0, 2)).T
+    np.testing.assert_allclose(egm.input_shares(model, x), energy / energy.sum(0), atol=1e-4)
+
+
+def test_only_training_imports_jax():
+    script = (
+        "import sys, deconfound as dc; from deconfound.learners.egm.estimator import egm_learner;"
+        "egm_learner(dc.CausalEGM()); dc.Autoencoder(); dc.PropensityNet(); assert 'jax' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_anchor_keeps_many_weak_confounders():
     rng = np.random.default_rng(0)
-    x, new = rng.normal(size=(2, 2400, 50))
-    t = rng.binomial(1, expit(0.5 * x[:, 0]))
-    y = rng.normal(0.3 * x[:, 0] + 0.2 * t)
-    tuned, loose = (dc.CausalEGM(sparsity=s).fit(x, t, y).predict(new, 0) - 0.3 * new[:, 0] for s in (None, 1.5))
-    assert np.mean(tuned**2) < 0.3**2 < np.mean(loose**2)
+    x = rng.normal(size=(1000, 80))
+    t = rng.binomial(1, expit(0.1 * x.sum(1)))
+    data = pd.DataFrame(x).add_prefix("x").assign(t=t, y=rng.normal(t + 0.12 * x.sum(1)))
+    anchored, bare = (run(data, method=dc.Stack([dc.CausalEGM(anchor=a)], repeats=1)) for a in (True, False))
+    assert within(anchored.estimate, 1, anchored.std_error)
+    assert not within(bare.estimate, 1, bare.std_error)
 
 
-def test_causalegm_alone_keeps_many_weak_confounders():
+def test_the_networks_find_a_ridge_that_the_anchor_misses():
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(1500, 150))
-    t = rng.binomial(1, expit(0.07 * x.sum(1)))
-    data = pd.DataFrame(x).add_prefix("x").assign(t=t, y=rng.normal(t + 0.07 * x.sum(1)))
-    stacked, sparse = (run(data, method=method) for method in ("egm", dc.CausalEGM(sparsity=6.0)))
-    assert within(stacked.estimate, 1, stacked.std_error)
-    assert not within(sparse.estimate, 1, sparse.std_error)
-    assert {row["learner"]: row["outcome_weight"] for row in stacked.to_dict()["learners"]}["egm-dense"] > 0.5
+    x, new = rng.normal(size=(2, 4000, 4))
+    t, truth = rng.integers(2, size=4000), np.sin(new.sum(1))
+    model = dc.CausalEGM().fit(x, t, rng.normal(np.sin(x.sum(1)), 0.3))
+    anchor = model.model_.anchors["outcome"].predict(new, np.zeros((4000, 1)))[:, 0]
+    assert np.mean((model.predict(new, 0) - truth) ** 2) < 0.3 * np.mean((anchor - truth) ** 2)
 
 
-def test_causalegm_alone_finds_a_wiggly_confounder_that_one_network_misses():
+def test_networks_that_memorise_noise_lose_their_weight():
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(1500, 10))
-    wiggle = np.sin(2 * x[:, 0])
-    t = rng.normal(0.4 * wiggle + 0.5 * x[:, 1])
-    data = pd.DataFrame(x).add_prefix("x").assign(t=t, y=rng.normal(0.5 * t + wiggle + x[:, 1]))
-    stacked, single = (run(data, method=method) for method in ("egm", dc.CausalEGM(sparsity=3.0)))
-    assert within(stacked.estimate, 0.5, stacked.std_error)
-    assert not within(single.estimate, 0.5, single.std_error)
+    x, new = rng.normal(size=(2, 1000, 80))
+    t, y = rng.binomial(1, expit(0.5 * x[:, 0])), rng.normal(0.3 * x[:, 0])
+    model = dc.CausalEGM(sparsity=0).fit(x, t, y).model_
+    anchored, bare = (
+        m.predict(new, np.zeros((1000, 1))) - 0.3 * new[:, :1] for m in (model, replace(model, anchors={}))
+    )
+    assert np.mean(anchored**2) < 0.3**2 < np.mean(bare**2)
+
+
+def test_the_networks_weight_is_the_best_one_when_rows_are_many_and_the_prior_when_they_say_nothing():
+    class Zero:
+        def predict(self, x, treatments):
+            return np.zeros((len(x), 1))
+
+    rng = np.random.default_rng(0)
+    network, noise = rng.normal(size=(2, 4000, 1))
+    held, anchor = Sample(network, np.zeros(4000), noise, np.ones(4000), Arms(2), False, 0), Anchor(Zero(), [], 0.0)
+    assert within(anchor.network_weight(network, 0.8 * network + noise, held), 0.8, 4000**-0.5)
+    assert anchor.network_weight(1e-4 * network, noise, held) == pytest.approx(0.35, abs=0.01)
+    assert anchor.network_weight(0 * network, 0 * noise, held) <= 0.35
+
+
+def test_splines_are_shrunk_when_they_fit_only_the_noise_of_clusters():
+    rng, cluster = np.random.default_rng(0), np.repeat(np.arange(300), 12)
+    x = rng.normal(size=(300, 4)).astype(np.float32)[cluster]
+    task = Task(x, x[:, :0], rng.normal(rng.normal(size=300)[cluster], 0.3), np.ones(3600), False, False, 0)
+    assert ShrunkSplines.fit(replace(task, cluster=cluster)).factor < 0.8 < ShrunkSplines.fit(task).factor
+
+
+def test_the_default_searches_for_splines_once_for_each_fold_and_target(small, monkeypatch):
+    calls, real = [], Splines.fit
+    monkeypatch.setattr(Splines, "fit", lambda task: calls.append(1) or real(task))
+    run(small, method=dc.Stack(folds=2, repeats=1))
+    assert len(calls) == 4
+
+
+def test_a_rare_weighted_and_partly_unknown_outcome_under_any_coding():
+    class ArmAndPeriod:
+        def features(self, t):
+            return np.c_[t % 2, t // 2 == 1, t // 2 == 2].astype(np.float32)
+
+        def target(self, t):
+            return self.features(t)[:, :1]
+
+    rng = np.random.default_rng(0)
+    x, t = rng.normal(size=(8000, 4)).astype(np.float32), rng.integers(6, size=8000)
+    y = rng.binomial(1, expit(-4 + 0.7 * x[:, 0] + 0.8 * (t // 2))).astype(float)
+    kept = (y == 1) | (rng.random(8000) < 0.5)  # cases are oversampled, which the weights undo
+    weight, y = 2 - y, np.where(rng.random(8000) < 0.2, np.nan, y)
+    sample = Sample(x, t, y, weight, ArmAndPeriod(), True, 0).rows(kept)
+    truth, periods = expit(-4 + 0.7 * x[:, :1] + [0, 1.6]).mean(0), np.tile([0, 4], (8000, 1))
+    error = np.sqrt(truth / 2000)
+    for given, right in ((sample.weight, True), (np.ones(kept.sum()), False)):
+        [model] = egm_learner(dc.CausalEGM(), ("outcome",)).fit([replace(sample, weight=given, shared={})])
+        for each in (model, replace(model, anchors={})):
+            assert (np.abs(each.predict(x, periods).mean(0) - truth) < 4 * error).all() == right

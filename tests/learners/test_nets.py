@@ -1,3 +1,4 @@
+import os
 from dataclasses import replace
 
 import jax
@@ -7,7 +8,8 @@ import pytest
 
 import deconfound as dc
 from deconfound.learners.egm import network, training
-from deconfound.learners.nets import layers, loop
+from deconfound.learners.egm.recipe import tuned_recipe
+from deconfound.learners.nets import compiler, layers, loop
 from deconfound.learners.sample import Arms, Sample
 from tests.conftest import run
 
@@ -85,6 +87,37 @@ def test_the_group_lasso_removes_small_rows_and_shrinks_large_ones():
     np.testing.assert_allclose(shrunk, [[2.94, 3.92], [0, 0]], rtol=1e-6)
 
 
+@pytest.mark.parametrize("activation", ["silu", "tanh", "leaky"])
+def test_the_jacobian_agrees_with_automatic_differentiation(activation):
+    rng = np.random.default_rng(0)
+    net, x = layers.init_with_shortcut(rng, [3, 5, 4, 2]), rng.normal(size=(6, 3)).astype(np.float32)
+    by_jax = jax.jit(jax.vmap(jax.jacfwd(lambda row: layers.forward_with_shortcut(net, row[None], activation)[0])))(x)
+    np.testing.assert_allclose(layers.jacobian(net, x, activation), by_jax.transpose(0, 2, 1), atol=1e-5)
+
+
+@pytest.mark.parametrize("optimiser", [loop.adamw, loop.adadelta])
+def test_optimisers_start_as_optax_starts_them(optimiser):
+    ours, theirs = loop.start({"w": np.ones(3, np.float32)}, optimiser).moments, optimiser().init(jnp.ones(3))
+    jax.tree.map(np.testing.assert_array_equal, ours, theirs)
+
+
+@pytest.mark.skipif(not hasattr(os, "getuid"), reason="needs the owners of folders")
+@pytest.mark.parametrize(("mode", "kept"), [(0o700, True), (0o777, False)])
+def test_programs_are_cached_only_in_private_and_jax_is_left_as_it_was(mode, kept, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (folder := tmp_path / "deconfound").mkdir()
+    folder.chmod(mode)
+    chosen = jax.config.values["jax_compilation_cache_dir"]
+    jax.config.update("jax_compilation_cache_dir", None)
+    try:
+        before = jax.config.values
+        assert compiler.compile_program(jax.jit(lambda x: x + mode).lower(1), long=False)(1) == 1 + mode
+        assert jax.config.values == before
+    finally:
+        jax.config.update("jax_compilation_cache_dir", chosen)
+    assert any(folder.iterdir()) == kept
+
+
 def test_five_folds_compile_once(small, monkeypatch):
     traces, real = [], network.step
     monkeypatch.setattr(network, "step", lambda *arguments: traces.append(1) or real(*arguments))
@@ -95,7 +128,7 @@ def test_five_folds_compile_once(small, monkeypatch):
 def test_folds_batched_together_train_as_they_would_alone(small):
     x, t, y = small.iloc[:, 2:].to_numpy(), small["t"].to_numpy(), small["y"].to_numpy()
     samples = [Sample(x, t, y, np.ones(300), Arms(2), False, seed) for seed in (0, 1)]
-    recipe = replace(training.tuned_recipe(300), steps=10, round_trip=0)
+    recipe = replace(tuned_recipe(300), steps=10, round_trip=0)
     together, [alone] = training.fit(recipe, samples), training.fit(recipe, samples[1:])
     np.testing.assert_allclose(together[1].encode(x), alone.encode(x), atol=1e-3)
     assert not np.allclose(together[0].encode(x), alone.encode(x), atol=1e-3)

@@ -1,4 +1,4 @@
-"""What every command shares: errors, progress, Ctrl-C, the compilation cache and the cluster."""
+"""What every command shares: errors, progress, Ctrl-C and the cluster."""
 
 import ast
 import logging
@@ -8,8 +8,7 @@ import shlex
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
 
 from deconfound import files
 from deconfound.errors import DeconfoundError
@@ -60,22 +59,9 @@ def guarded() -> Iterator[None]:
         sys.exit(2)
 
 
-def use_compilation_cache() -> None:
-    """Keep compiled programs between runs. They are code, so only in a folder that no one else can write."""
-    if "JAX_COMPILATION_CACHE_DIR" in os.environ or not hasattr(os, "getuid"):
-        return
-    with suppress(OSError, RuntimeError):
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "deconfound"
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        if (status := folder.lstat()).st_uid == os.getuid() and not status.st_mode & 0o077:
-            os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
-            os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
-
-
 @contextmanager
 def working(scheduler: str | None = None) -> Iterator[None]:
     """Show progress if standard error is a terminal, and send tasks to a Dask scheduler if one is named."""
-    use_compilation_cache()
     with ExitStack() as stack:
         if sys.stderr.isatty():
             from rich.console import Console

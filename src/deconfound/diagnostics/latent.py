@@ -6,23 +6,11 @@ import pandas as pd
 from deconfound.analysis import Analysis, Table, remembered
 from deconfound.errors import DeconfoundError
 from deconfound.findings import finding
-from deconfound.learners.egm.model import EGMModel
-from deconfound.learners.nets import layers
+from deconfound.learners.egm.model import EGMModel, input_shares
 from deconfound.nuisance.models import Fitted
 
 BLOCKS = ("z0", "z1", "z2", "z3")
 ROWS = 500
-
-
-def input_shares(model: EGMModel, x: np.ndarray) -> np.ndarray:
-    entry, *rest = model.nets["E"]
-    hidden, activation = (model.scaler(x) @ entry["w"] + entry["b"]).astype(float), model.config.activation
-    tail = [{"w": np.eye(hidden.shape[1]), "b": np.zeros(hidden.shape[1])}, *rest]
-    here = layers.forward_with_shortcut(tail, hidden, activation)
-    slopes = np.stack([layers.forward_with_shortcut(tail, hidden + 1e-3 * a, activation) - here for a in tail[0]["w"]])
-    blocks = [own.reshape(len(own), -1) for own in np.split(slopes, np.cumsum(model.config.latent)[:-1], axis=2)]
-    energy = np.stack([((entry["w"] @ (own @ own.T)) * entry["w"]).sum(1) for own in blocks], 1)
-    return energy / (energy.sum(0) + 1e-300)
 
 
 def _network(analysis: Analysis) -> tuple[Fitted, EGMModel]:

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from deconfound import tasks
 from deconfound.errors import require_choice, require_count
-from deconfound.learners.nets import layers, loop, plain
+from deconfound.learners.nets import layers
 from deconfound.learners.nets.fitted import Encoder
 from deconfound.learners.recipes import RECIPES, TwoRecipes
 from deconfound.learners.scaling import Scaler
@@ -25,6 +25,21 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TwoRecipes)
 
     Under the tuned recipe, `code_size=None` takes the smallest code that reconstructs held-out rows
     about as well as any. The paper's is one hidden layer, the code itself, of size 2.
+
+    Args:
+        code_size: The number of columns that `transform` returns.
+        recipe: "tuned", or "paper" for that of Ramachandra, "Deep Learning for Causal Inference".
+        steps: Of training, rounded up to a hundred. By default they grow with the rows, up to 8,000.
+        random_state: The seed.
+
+    Attributes:
+        code_size_: The size that was given or chosen.
+
+    Example:
+        >>> import deconfound as dc
+        >>> data = dc.datasets.binary(300, 6).data
+        >>> dc.Autoencoder(2, steps=100).fit_transform(data.filter(regex="^x")).shape
+        (300, 2)
     """
 
     def __init__(
@@ -41,6 +56,21 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TwoRecipes)
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Train the encoder and the decoder.
+
+        Args:
+            X: Finite numbers, rows by covariates, on any scale.
+            y: Ignored.
+
+        Returns:
+            This transformer.
+
+        Example:
+            >>> import deconfound as dc
+            >>> x = dc.datasets.binary(300, 6).data.filter(regex="^x")
+            >>> dc.Autoencoder(2, steps=100).fit(x).code_size_
+            2
+        """
         require_choice("recipe", self.recipe, RECIPES)
         if self.code_size is not None:
             require_count("code_size", self.code_size)
@@ -60,6 +90,8 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TwoRecipes)
         return self
 
     def _choose_size(self, x: np.ndarray, rng: np.random.Generator) -> int:
+        from deconfound.learners.nets import plain
+
         largest, order = min(x.shape[1], LARGEST_CODE), rng.permutation(len(x))
         held, rest = np.split(order, [min(1 + len(x) // 5, 5000)])
         nets = self._train(x[rest], largest, rng, nested=True)
@@ -74,6 +106,8 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TwoRecipes)
         return 1 + int(np.argmax(per_dimension <= 1.1 * per_dimension.min()))
 
     def _train(self, x: np.ndarray, size: int, rng: np.random.Generator, *, nested: bool = False) -> Nets:
+        from deconfound.learners.nets import loop, plain
+
         paper, columns = self.recipe == "paper", x.shape[1]
         steps = loop.whole_chunks(self.steps, min(500 + 40 * np.sqrt(len(x)), 8000), CHUNK)
         rates, masks = 5e-3 * loop.warm_cosine(steps), np.tri(size, dtype=np.float32)
@@ -96,18 +130,30 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TwoRecipes)
                 "encoder": layers.init_with_shortcut(rng, [columns, 64, 32, size]),
                 "decoder": layers.init(rng, [size, 64, 64, columns]),
             }
-        return loop.train_one(plain.autoencoder_step, plain.Config("tanh" if paper else "silu"), nets, feed())
+        config = plain.Config("tanh" if paper else "silu")
+        return loop.train_one(plain.autoencoder_step, config, loop.start(nets), feed())
 
     def transform(self, X: ArrayLike) -> np.ndarray:
+        """Encode rows. Under the tuned recipe, distances between codes are those between their reconstructions.
+
+        Args:
+            X: Rows with the columns that `fit` saw.
+
+        Returns:
+            An array of rows by `code_size_`.
+
+        Example:
+            >>> import deconfound as dc
+            >>> x = dc.datasets.binary(300, 6).data.filter(regex="^x")
+            >>> dc.Autoencoder(2, steps=100).fit(x).transform(x[:5]).shape
+            (5, 2)
+        """
         check_is_fitted(self)
         return self.model_(validate_data(self, X, reset=False))
 
 
 def _metric(decoder: layers.Net, code: np.ndarray) -> np.ndarray:
     """The root of the decoder's average squared Jacobian. A code's own axes have arbitrary scales."""
-    here, step = layers.forward(decoder, code, "silu"), 1e-3
-    slopes = np.stack(
-        [(layers.forward(decoder, code + step * axis, "silu") - here).ravel() / step for axis in np.eye(code.shape[1])]
-    )
-    size, axes = np.linalg.eigh(slopes @ slopes.T / len(code))
+    jacobian = layers.jacobian(decoder, code, "silu")
+    size, axes = np.linalg.eigh(np.tensordot(jacobian, jacobian, ([0, 2], [0, 2])) / len(code))
     return axes * np.sqrt(size.clip(0))

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from deconfound import tasks
 from deconfound.errors import DeconfoundError, require_choice
 from deconfound.learners import blend
-from deconfound.learners.nets import layers, loop, plain
+from deconfound.learners.nets import layers
 from deconfound.learners.nets.fitted import Scorer
 from deconfound.learners.recipes import RECIPES, TwoRecipes
 from deconfound.learners.scaling import Scaler
@@ -27,6 +27,22 @@ class PropensityNet(ClassifierMixin, TwoRecipes):
 
     The tuned recipe averages sparse networks trained on five folds, and calibrates them on the rows
     that each left out. The paper's is one network of four layers of 10, with dropout and Adadelta.
+
+    Args:
+        recipe: "tuned", or "paper" for that of Ramachandra, "Deep Learning for Causal Inference".
+        steps: Of training for each network, rounded up to a hundred. By default they grow with the rows.
+        random_state: The seed.
+
+    Attributes:
+        classes_: The treatment's levels, in the order of the columns of `predict_proba`.
+        n_parameters_: The size of one network.
+
+    Example:
+        >>> import deconfound as dc
+        >>> data = dc.datasets.binary(300, 4).data
+        >>> method = dc.Matching(on=dc.PropensityNet(steps=100))
+        >>> len(dc.estimate(data, "t", "y", "x*", method=method).ci)
+        2
     """
 
     def __init__(self, *, recipe: str = "tuned", steps: int | None = None, random_state: int | None = 0) -> None:
@@ -35,6 +51,22 @@ class PropensityNet(ClassifierMixin, TwoRecipes):
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Train the networks.
+
+        Args:
+            X: Finite numbers, rows by covariates, on any scale.
+            y: Each row's treatment, of two or more levels.
+
+        Returns:
+            This classifier.
+
+        Example:
+            >>> import deconfound as dc
+            >>> data = dc.datasets.binary(300, 4).data
+            >>> x, t = data.filter(regex="^x"), data["t"]
+            >>> dc.PropensityNet(steps=100).fit(x, t).classes_.tolist()
+            [0, 1]
+        """
         require_choice("recipe", self.recipe, RECIPES)
         x, labels = validate_data(self, X, y, dtype=[np.float64, np.float32])
         check_classification_targets(labels)
@@ -65,6 +97,8 @@ class PropensityNet(ClassifierMixin, TwoRecipes):
         return self
 
     def _train(self, x: np.ndarray, arm: np.ndarray, penalty: float, rng: np.random.Generator) -> layers.Net:
+        from deconfound.learners.nets import loop, plain
+
         paper, targets = self.recipe == "paper", np.eye(len(self.classes_), dtype=np.float32)
         steps = loop.whole_chunks(self.steps, 3000 if paper else min(300 + 15 * np.sqrt(len(x)), 5000), CHUNK)
         rates = np.ones(steps, np.float32) if paper else 1e-2 * loop.warm_cosine(steps)
@@ -86,12 +120,44 @@ class PropensityNet(ClassifierMixin, TwoRecipes):
                     }
 
         net = layers.init(rng, [x.shape[1], *((10,) * 4 if paper else (32, 32)), len(targets)])
-        return loop.train_one(plain.classifier_step, plain.Config("relu" if paper else "silu", paper), net, feed())
+        config = plain.Config("relu" if paper else "silu", adadelta=paper)
+        first = loop.start(net, loop.adadelta if paper else loop.adamw)
+        return loop.train_one(plain.classifier_step, config, first, feed())
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        """The propensity scores.
+
+        Args:
+            X: Rows with the columns that `fit` saw.
+
+        Returns:
+            An array of rows by `classes_`, each row summing to one.
+
+        Example:
+            >>> import deconfound as dc
+            >>> data = dc.datasets.binary(300, 4).data
+            >>> x, t = data.filter(regex="^x"), data["t"]
+            >>> dc.PropensityNet(steps=100).fit(x, t).predict_proba(x).shape
+            (300, 2)
+        """
         check_is_fitted(self)
         return self.model_.chances(validate_data(self, X, reset=False))
 
     def predict(self, X: ArrayLike) -> np.ndarray:
+        """The likeliest treatment.
+
+        Args:
+            X: Rows with the columns that `fit` saw.
+
+        Returns:
+            One of `classes_` for each row.
+
+        Example:
+            >>> import deconfound as dc
+            >>> data = dc.datasets.binary(300, 4).data
+            >>> x, t = data.filter(regex="^x"), data["t"]
+            >>> dc.PropensityNet(steps=100).fit(x, t).predict(x).shape
+            (300,)
+        """
         best = self.predict_proba(X).argmax(1)
         return self.classes_[best]

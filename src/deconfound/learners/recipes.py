@@ -10,5 +10,17 @@ RECIPES = ("tuned", "paper")
 class TwoRecipes(BaseEstimator):
     @classmethod
     def paper(cls, **overrides: Any) -> Self:
-        """The published recipe."""
+        """The published recipe.
+
+        Args:
+            **overrides: Any of the constructor's other arguments.
+
+        Returns:
+            An estimator that is not yet fitted.
+
+        Example:
+            >>> import deconfound as dc
+            >>> dc.CausalEGM.paper(steps=3000)
+            CausalEGM(recipe='paper', steps=3000)
+        """
         return cls(recipe="paper", **overrides)

@@ -1,6 +1,6 @@
 """Standardise covariates for a network, without ever copying a large matrix whole."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -55,7 +55,3 @@ class Scaler:
         if self.soften:
             z = z.clip(-SOFT_LIMIT, SOFT_LIMIT) + np.sign(z) * np.expm1((np.abs(z) - SOFT_LIMIT).clip(0))
         return self.mean + self.scale * z
-
-    def lookup(self, x: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        """Scaled rows by index: scaled once if `x` is small, and otherwise as they are drawn."""
-        return self(x).__getitem__ if x.size <= 4 * BLOCK_CELLS else lambda index: self(x[index])

@@ -15,6 +15,7 @@ from deconfound.errors import DeconfoundError
 from deconfound.learners.egm.model import EGMModel
 from deconfound.learners.features import Features
 from deconfound.learners.learner import Learner, OneAgainstRest
+from deconfound.learners.nets.device import on_accelerator
 from deconfound.learners.sample import Arms, Coding, Model, Sample, Unconditional, each_arm
 from deconfound.nuisance.folds import training_rows
 from deconfound.nuisance.models import Fitted, TreatmentHead
@@ -119,14 +120,6 @@ def _fit(learners: dict[int, Learner], design: Design, folds: list[_Fold]) -> di
     return fitted
 
 
-def _trains_together(learner: Learner) -> bool:
-    if not learner.network:
-        return False
-    from deconfound.learners.nets.loop import on_accelerator
-
-    return on_accelerator()
-
-
 def fit_learners(
     learners: Sequence[Learner],
     targets: Sequence[Target],
@@ -150,7 +143,7 @@ def fit_learners(
     for served in [range(len(targets))] if joint else [[j] for j in range(len(targets))]:
         roles = {targets[j].role for j in served}
         own = {m: learner for m, learner in enumerate(learners) if roles & set(learner.roles)}
-        together = any(map(_trains_together, own.values()))
+        together = any(learner.network for learner in own.values()) and on_accelerator()
         for group in [range(len(indices))] if together else [[k] for k in range(len(indices))]:
             folds = []
             for k, index in ((k, indices[k]) for k in group):

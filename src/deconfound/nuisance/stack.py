@@ -1,7 +1,6 @@
 """The stack of learners behind `method="auto"`, and the average of its fold models."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from joblib import effective_n_jobs
@@ -9,7 +8,7 @@ from sklearn.base import BaseEstimator, is_classifier
 
 from deconfound.errors import DeconfoundError, require_choice, require_count
 from deconfound.learners.built_in import BUILT_IN, built_in
-from deconfound.learners.egm.estimator import CausalEGM, egm_learners
+from deconfound.learners.egm.estimator import CausalEGM, egm_learner
 from deconfound.learners.foreign import foreign
 from deconfound.learners.learner import BOTH, Learner
 from deconfound.nuisance.folds import training_size
@@ -24,7 +23,7 @@ class Stack(BaseEstimator):
         learners: Models of both the outcome and the treatment: names of built-in ones, or a configured `CausalEGM`.
         outcome: scikit-learn estimators of the outcome, to be stacked with those.
         treatment: scikit-learn estimators of the treatment.
-        folds: For cross-fitting. Five by default, and two above 100,000 rows.
+        folds: For cross-fitting. Five by default, three above 20,000 rows and two above 50,000.
         repeats: Of the split into folds. Two by default for up to 1,000 rows, and otherwise one.
 
     Example:
@@ -56,16 +55,18 @@ def _learners(stack: Stack, *, discrete: bool, binary: bool) -> list[Learner]:
     for name in ("learners", "outcome", "treatment"):
         if not isinstance(getattr(stack, name), list | tuple):
             raise DeconfoundError(f"Stack's {name} must be a list.")
-    single = len(stack.learners) > 1  # the other learners then cover what CausalEGM's companions would
-    for learner in stack.learners:
+    chosen = [CausalEGM() if learner == "egm" else learner for learner in stack.learners]
+    # CausalEGM's treatment head has seen the outcome's noise, which it would pass into the weights as
+    # a bias. So it models the treatment only where nothing else does.
+    alone = not stack.treatment and all(isinstance(learner, CausalEGM) for learner in chosen)
+    for learner in chosen:
         if isinstance(learner, CausalEGM):
-            learners += egm_learners(learner, single=single)
+            learners.append(egm_learner(learner, BOTH if alone else ("outcome",)))
         else:
             require_choice("learner", learner, ["egm", *BUILT_IN])
             # Trees cannot extrapolate along a dose, so there they only mend what the splines leave.
             aside = learner == "trees" and not discrete and "splines" in stack.learners
-            roles = ("treatment",) if aside else BOTH
-            learners += egm_learners(CausalEGM(), single=single) if learner == "egm" else [built_in(learner, roles)]
+            learners.append(built_in(learner, ("treatment",) if aside else BOTH))
     for role, two_valued in (("outcome", binary), ("treatment", discrete)):
         for estimator in getattr(stack, role):
             name = type(estimator).__name__
@@ -78,10 +79,6 @@ def _learners(stack: Stack, *, discrete: bool, binary: bool) -> list[Learner]:
             learners.append(foreign(estimator, role))
         if not any(role in each.roles for each in learners):
             raise DeconfoundError(f"The stack has no learner for the {role}.")
-    # CausalEGM's treatment head has seen the outcome's noise, which it would pass into the weights as
-    # a bias. So it models the treatment only where nothing else does.
-    if any("treatment" in each.roles and not each.network for each in learners):
-        learners = [replace(each, roles=("outcome",)) if each.network else each for each in learners]
     return learners
 
 
@@ -92,7 +89,7 @@ def plan(stack: Stack, study: Study, n_jobs: int | None) -> tuple[list[Learner],
     """
     (rows, columns), arms = study.design.shape, len(study.outline.treatment.levels)
     learners = _learners(stack, discrete=arms > 0, binary=bool(study.outline.outcome.levels))
-    folds = (5 if rows <= 100_000 else 2) if stack.folds is None else stack.folds
+    folds = (5 if rows <= 20_000 else 3 if rows <= 50_000 else 2) if stack.folds is None else stack.folds
     repeats = (2 if rows <= 1000 else 1) if stack.repeats is None else stack.repeats
     require_count("folds", folds, 2)
     require_count("repeats", repeats)

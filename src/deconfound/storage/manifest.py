@@ -17,7 +17,7 @@ from deconfound.table.encoding import Encoding
 
 # Importing these registers their kinds. Each is imported only if those before it leave a kind unknown.
 HOMES = (
-    *("estimators.aipw.predictor", "learners.learner", "learners.trees"),
+    *("estimators.aipw.predictor", "learners.learner", "learners.trees", "learners.egm.anchor"),
     *("estimators.dose.predictor", "estimators.methods"),
 )
 

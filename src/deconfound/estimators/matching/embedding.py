@@ -11,7 +11,7 @@ from deconfound.errors import DeconfoundError
 from deconfound.estimators.matching.space import Confounders, ForeignMap, Space
 from deconfound.learners import ridge
 from deconfound.learners.autoencoder import Autoencoder
-from deconfound.learners.egm.estimator import CausalEGM, egm_learners
+from deconfound.learners.egm.estimator import CausalEGM, egm_learner
 from deconfound.learners.foreign import seeded
 from deconfound.learners.propensity_net import PropensityNet
 from deconfound.learners.sample import Arms
@@ -29,7 +29,7 @@ def _confounders(
     if model.latent_sizes is None:  # else a confounder could reach F and H by z1 and z2, and bypass z0
         model = clone(model).set_params(latent_sizes=(4, 0, 0, 4))
     folds = assign_folds(problem.rows, Arms(2), False, 2, rng)
-    learners, target = egm_learners(model, single=True), problem.outcome(binary=bool(study.outline.outcome.levels))
+    learners, target = [egm_learner(model, ("outcome",))], problem.outcome(binary=bool(study.outline.outcome.levels))
     [fitted] = fit_learners(learners, [target], problem, [folds != 0, folds != 1], rng=rng, n_jobs=n_jobs)
     scales = [np.sqrt(Confounders(fold[0], 1.0)(x).var(0).mean()) or 1.0 for fold in fitted]
     return [Confounders(fold[0], float(scale)) for fold, scale in zip(fitted, scales, strict=True)], folds

@@ -10,31 +10,56 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from deconfound.errors import DeconfoundError, listing, require_amount, require_choice, require_count
-from deconfound.learners.egm import training
 from deconfound.learners.egm.model import EGMModel
-from deconfound.learners.egm.training import Recipe
-from deconfound.learners.learner import Learner
+from deconfound.learners.egm.recipe import Recipe, paper_recipe, tuned_recipe
+from deconfound.learners.learner import BOTH, Learner
 from deconfound.learners.recipes import RECIPES, TwoRecipes
 from deconfound.learners.sample import Arms, Dose, Sample, each_arm
 from deconfound.table.limits import MOST_ARMS, MOST_COLUMNS
-
-# One network misses confounders that are sharply nonlinear, or many and weak, in both of its heads at once.
-# Where no other learner would catch them, these do. Each multiplies the sparsity, weight decay, steps and rate.
-COMPANIONS = {"egm-flexible": (1.3, 0.2, 1.6, 1), "egm-fast": (1.2, 0.2, 1.6, 2), "egm-dense": (0, 12, 0.5, 1)}
-MOST_DECAY = 15.0
 
 
 class CausalEGM(TwoRecipes):
     """The encoding generative model of the covariates, the treatment and the outcome.
 
-    Every setting left at None takes the recipe's value, which under the tuned recipe depends on the
-    number of rows. `round_trip` weighs the reconstruction and adversarial losses; 0 removes them.
+    See Liu, Chen and Wong, "CausalEGM: a general causal inference framework by encoding generative modeling".
+    A setting left at None takes the recipe's value, which under the tuned recipe depends on the number of rows.
+    Its own methods give plug-in estimates. For an interval, pass it to `estimate` as the `method`.
+
+    Args:
+        recipe: "tuned", or "paper" for the published one.
+        anchor: Whether to fit splines first, let them guide the encoder, and average their predictions with
+            the networks'. The tuned recipe does.
+        latent_sizes: Of the blocks z0 (read by both heads), z1 (the outcome's), z2 (the treatment's) and z3.
+        steps: Of training.
+        batch_size: Rows in each step.
+        learning_rate: Adam's, at its peak.
+        weight_decay: AdamW's.
+        sparsity: The strength of the group lasso on the encoder's inputs.
+        round_trip: The weight of the reconstruction and adversarial losses; 0 removes them.
+        covariate_gan: Whether a critic judges decoded covariates, besides the one that judges codes.
+        latent_reconstruction: Whether a decoded code must encode back to itself.
+        treatment_type: "discrete" or "continuous". By default text and two values are discrete.
+        random_state: The seed.
+
+    Attributes:
+        levels_: The arms in order, or None for a dose.
+        history_: The training losses, by step.
+        network_weights_: The networks' weight beside the anchor, for "outcome" and "treatment".
+
+    Example:
+        >>> import deconfound as dc
+        >>> study = dc.datasets.binary(1000, 4)
+        >>> x = study.data.filter(regex="^x")
+        >>> model = dc.CausalEGM().fit(x, study.data["t"], study.data["y"])
+        >>> bool(abs(model.effect(x).mean() - study.ate) < 0.3)
+        True
     """
 
     def __init__(
         self,
         *,
         recipe: str = "tuned",
+        anchor: bool | None = None,
         latent_sizes: Sequence[int] | None = None,
         steps: int | None = None,
         batch_size: int | None = None,
@@ -48,6 +73,7 @@ class CausalEGM(TwoRecipes):
         random_state: int | None = 0,
     ) -> None:
         self.recipe = recipe
+        self.anchor = anchor
         self.latent_sizes = latent_sizes
         self.steps = steps
         self.batch_size = batch_size
@@ -61,8 +87,26 @@ class CausalEGM(TwoRecipes):
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, treatment: ArrayLike, y: ArrayLike) -> Self:
-        """Fit on raw numbers. `X` may be memory-mapped; it is never copied whole."""
-        trainer, x = _Trainer.of(self), _matrix(X)
+        """Fit on raw numbers.
+
+        Args:
+            X: Finite numbers, rows by covariates: an array, or a pandas or polars data frame. An array may be
+                memory-mapped; a large one is never copied whole.
+            treatment: Each row's arm or dose.
+            y: Each row's outcome. One that holds just 0 and 1 is fitted as a risk.
+
+        Returns:
+            This estimator.
+
+        Example:
+            >>> import deconfound as dc
+            >>> data = dc.datasets.binary(300, 4).data
+            >>> x = data.filter(regex="^x")
+            >>> model = dc.CausalEGM().fit(x, data["t"], data["y"])
+            >>> model.levels_.tolist()
+            [0, 1]
+        """
+        trainer, x = _Trainer.of(self, BOTH), _matrix(X)
         t, outcome = _vector(treatment, "treatment", len(x), numeric=False), _vector(y, "y", len(x))
         levels = np.unique(t)
         if len(x) < 10 or len(levels) < 2 or not x.shape[1]:
@@ -76,27 +120,74 @@ class CausalEGM(TwoRecipes):
         coding = Arms(len(levels)) if kind == "discrete" else Dose.of(coded)
         seed = int(np.random.default_rng(self.random_state).integers(2**31))
         binary = set(np.unique(outcome)) == {0, 1}
-        [self.model_] = trainer([Sample(x, coded, outcome, np.ones(len(x)), coding, binary, seed)])
+        [self.model_] = trainer([Sample(x, coded, outcome, np.ones(len(x)), coding, binary, seed)], raw=True)
         self.levels_ = levels if kind == "discrete" else None
         self.n_features_in_ = x.shape[1]
-        self._columns = list(X.columns) if isinstance(X, pd.DataFrame) else None
+        self._columns = _names(X)
         some = x[:: 1 + x.size // 4_000_000]
         self._codes, self._range = self.model_.encode(some), (some.min(0), some.max(0))
         self.history_ = pd.DataFrame(self.model_.history)
+        self.network_weights_ = dict.fromkeys(BOTH, 1.0) | self.model_.network_weights
         return self
 
     def transform(self, X: ArrayLike) -> np.ndarray:
-        """The latent code: the blocks z0, z1, z2 and z3, side by side."""
+        """Encode rows.
+
+        Args:
+            X: Rows with the covariates that `fit` saw. A data frame's are found by name.
+
+        Returns:
+            Each row's latent code: the blocks z0, z1, z2 and z3, side by side.
+
+        Example:
+            >>> import deconfound as dc
+            >>> data = dc.datasets.binary(300, 4).data
+            >>> x = data.filter(regex="^x")
+            >>> model = dc.CausalEGM().fit(x, data["t"], data["y"])
+            >>> model.transform(x).shape
+            (300, 16)
+        """
         x = self._new(X)
         return self.model_.encode(x)
 
     def predict(self, X: ArrayLike, treatment: ArrayLike) -> np.ndarray:
-        """Expected outcomes under one treatment value, or under one for each row."""
+        """Predict outcomes under a treatment.
+
+        Args:
+            X: Rows with the covariates that `fit` saw. A data frame's are found by name.
+            treatment: One arm or dose, or one for each row.
+
+        Returns:
+            Each row's expected outcome.
+
+        Example:
+            >>> import deconfound as dc
+            >>> data = dc.datasets.binary(300, 4).data
+            >>> x = data.filter(regex="^x")
+            >>> model = dc.CausalEGM().fit(x, data["t"], data["y"])
+            >>> model.predict(x, 1).shape
+            (300,)
+        """
         x = self._new(X)
         return self.model_.predict(x, self._coded(treatment, len(x))[:, None])[:, 0]
 
     def effect(self, X: ArrayLike) -> np.ndarray:
-        """Each row's effect against the first of `levels_`: a column for each arm if there are several."""
+        """Conditional average treatment effects (CATE), against the first of `levels_`.
+
+        Args:
+            X: Rows with the covariates that `fit` saw. A data frame's are found by name.
+
+        Returns:
+            Each row's effect, with a column for each later arm if there are several.
+
+        Example:
+            >>> import deconfound as dc
+            >>> data = dc.datasets.binary(300, 4).data
+            >>> x = data.filter(regex="^x")
+            >>> model = dc.CausalEGM().fit(x, data["t"], data["y"])
+            >>> model.effect(x).shape
+            (300,)
+        """
         x = self._new(X)
         if self.levels_ is None:
             raise DeconfoundError("A dose has no single effect. Use dose_response, or predict at two doses.")
@@ -105,20 +196,66 @@ class CausalEGM(TwoRecipes):
         return effects[:, 0] if len(self.levels_) == 2 else effects
 
     def dose_response(self, doses: ArrayLike, X: ArrayLike) -> np.ndarray:
-        """The mean prediction over the rows of `X` at each dose."""
+        """The average dose-response curve.
+
+        Args:
+            doses: Where to evaluate it. Arms serve too.
+            X: Rows with the covariates that `fit` saw. A data frame's are found by name.
+
+        Returns:
+            The mean prediction over the rows of `X` at each dose.
+
+        Example:
+            >>> import deconfound as dc
+            >>> data = dc.datasets.binary(300, 4).data
+            >>> x = data.filter(regex="^x")
+            >>> model = dc.CausalEGM().fit(x, data["t"], data["y"])
+            >>> model.dose_response([0, 1], x).shape
+            (2,)
+        """
         x, doses = self._new(X), np.atleast_1d(doses)
         return self.model_.predict(x, np.broadcast_to(self._coded(doses, len(doses)), (len(x), len(doses)))).mean(0)
 
     def predict_treatment(self, X: ArrayLike) -> np.ndarray:
-        """The chance of the second of two arms, of each of several arms, or the typical dose."""
+        """Predict the treatment from the covariates.
+
+        Args:
+            X: Rows with the covariates that `fit` saw. A data frame's are found by name.
+
+        Returns:
+            Each row's chance of the second of two arms, of each of several arms, or its median dose.
+
+        Example:
+            >>> import deconfound as dc
+            >>> data = dc.datasets.binary(300, 4).data
+            >>> x = data.filter(regex="^x")
+            >>> model = dc.CausalEGM().fit(x, data["t"], data["y"])
+            >>> model.predict_treatment(x).shape
+            (300,)
+        """
         x = self._new(X)
         out, coding = self.model_.treatment(x), self.model_.coding
         if isinstance(coding, Dose):
             return coding.from_target(out[:, 0])
-        return out[:, 1] if coding.count == 2 else out
+        return out[:, 1] if out.shape[1] == 2 else out
 
     def sample(self, n: int) -> np.ndarray:
-        """Synthetic covariates, decoded from a normal law with the mean and covariance of the rows' codes."""
+        """Synthetic covariates, decoded from a normal law with the mean and covariance of the rows' codes.
+
+        Args:
+            n: How many rows to draw.
+
+        Returns:
+            An array of `n` rows by covariates, within the ranges that `fit` saw.
+
+        Example:
+            >>> import deconfound as dc
+            >>> data = dc.datasets.binary(300, 4).data
+            >>> x = data.filter(regex="^x")
+            >>> model = dc.CausalEGM().fit(x, data["t"], data["y"])
+            >>> model.sample(5).shape
+            (5, 4)
+        """
         check_is_fitted(self)
         if not self.model_.config.round_trip:
             raise DeconfoundError("This model has no decoder to sample from, because round_trip is 0.")
@@ -129,10 +266,10 @@ class CausalEGM(TwoRecipes):
 
     def _new(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
-        if isinstance(X, pd.DataFrame) and self._columns:
-            if absent := [name for name in self._columns if name not in X]:
-                raise DeconfoundError(f"X lacks the columns {listing(absent)}.")
-            X = X[self._columns]
+        if self._columns and (names := _names(X)) and names != self._columns:
+            if absent := set(self._columns) - set(names):
+                raise DeconfoundError(f"X lacks the columns {listing(sorted(absent, key=str))}.")
+            X = X[self._columns]  # type: ignore[index, call-overload]
         x = _matrix(X)
         if x.shape[1] != self.n_features_in_ or not np.isfinite(x.sum(dtype=float)):
             raise DeconfoundError(f"X must have {self.n_features_in_} columns of finite numbers.")
@@ -146,6 +283,11 @@ class CausalEGM(TwoRecipes):
         if not np.isin(t, self.levels_).all():
             raise DeconfoundError(f"The treatment must be among {listing(self.levels_)}.")
         return self.levels_.searchsorted(t)
+
+
+def _names(X: ArrayLike) -> list[Any]:
+    """A data frame's columns, be it of pandas or of polars."""
+    return list(getattr(X, "columns", ()))
 
 
 def _matrix(X: ArrayLike) -> np.ndarray:
@@ -173,10 +315,10 @@ def _vector(values: ArrayLike, name: str, rows: int, *, numeric: bool = True) ->
 class _Trainer:
     paper: bool
     overrides: dict[str, Any]
-    multipliers: tuple[float, float, float, float] = (1, 1, 1, 1)
+    roles: tuple[str, ...]
 
     @classmethod
-    def of(cls, model: CausalEGM) -> Self:
+    def of(cls, model: CausalEGM, roles: tuple[str, ...]) -> Self:
         require_choice("recipe", model.recipe, RECIPES)
         if model.treatment_type is not None:
             require_choice("treatment_type", model.treatment_type, ("discrete", "continuous"))
@@ -187,31 +329,20 @@ class _Trainer:
             raise DeconfoundError("latent_sizes must be four whole numbers, for z0 to z3.")
         for block, size in enumerate(sizes):
             require_count(f"The size of z{block}", size, int(block == 0))
-        for name in given.keys() - {"latent_sizes", "covariate_gan", "latent_reconstruction"}:
+        for name in given.keys() - {"anchor", "latent_sizes", "covariate_gan", "latent_reconstruction"}:
             (require_count if name in ("steps", "batch_size") else require_amount)(name, given[name])
-        return cls(model.recipe == "paper", given)
+        return cls(model.recipe == "paper", given, roles)
 
-    def __call__(self, samples: Sequence[Sample]) -> list[EGMModel]:
+    def __call__(self, samples: Sequence[Sample], *, raw: bool = False) -> list[EGMModel]:
+        from deconfound.learners.egm import training  # which imports JAX
+
         first = samples[0]
-        recipe = (
-            training.paper_recipe(isinstance(first.coding, Arms)) if self.paper else training.tuned_recipe(len(first.y))
-        )
-        sparsity, decay, steps, rate = self.multipliers
-        scaled: dict[str, Any] = {
-            "sparsity": sparsity * recipe.sparsity,
-            "weight_decay": min(decay * recipe.weight_decay, MOST_DECAY),
-            "steps": 100 * round(steps * recipe.steps / 100),
-            "learning_rate": rate * recipe.learning_rate,
-        }
-        return training.fit(replace(recipe, **scaled | self.overrides), samples)
+        recipe = paper_recipe(isinstance(first.coding, Arms)) if self.paper else tuned_recipe(len(first.y))
+        return training.fit(replace(recipe, **self.overrides), samples, self.roles, raw=raw)
 
 
-def egm_learners(model: CausalEGM, *, single: bool = False) -> list[Learner]:
-    """The model as members of a stack. Unless `single`, its companions join it, for held-out loss to weigh."""
-    trainer = _Trainer.of(model)
-    if trainer.paper:
-        return [Learner("egm", trainer, width=2 * MOST_COLUMNS, network=True)]
-    if single or {"sparsity", "weight_decay"} & set(trainer.overrides):
-        return [Learner("egm", trainer, network=True)]
-    companions = [Learner(name, replace(trainer, multipliers=by), network=True) for name, by in COMPANIONS.items()]
-    return [Learner("egm", trainer, network=True), *companions]
+def egm_learner(model: CausalEGM, roles: tuple[str, ...] = BOTH) -> Learner:
+    """The model as a learner of a stack."""
+    trainer = _Trainer.of(model, roles)
+    learner = Learner("egm", trainer, roles, network=True)
+    return replace(learner, width=2 * MOST_COLUMNS) if trainer.paper else learner

@@ -1,17 +1,18 @@
 """A trained CausalEGM. Its forward passes run under JAX or NumPy alike, so prediction needs no JAX."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.special import expit, softmax
 
 from deconfound.learners.nets import layers
 from deconfound.learners.nets.layers import Array, Net
-from deconfound.learners.sample import Arms, Dose
+from deconfound.learners.sample import Arms, Coding, Dose, Model
 from deconfound.learners.scaling import Scaler, row_blocks
 from deconfound.records import saved_as
 
 Nets = dict[str, Net]
+WAVE = 1.6 * np.pi  # an embedded column runs through 1.6 periods, most of them within two standard deviations
 
 
 @saved_as("egm layout")
@@ -63,18 +64,33 @@ class EGMModel:
     config: Config
     nets: Nets
     scaler: Scaler
-    coding: Arms | Dose
+    coding: Coding
     y_centre: float
     y_scale: float
     y_slope: float  # a straight line in the dose, taken out before F is fitted
     history: dict[str, np.ndarray]
     log_dose: bool = False  # does F see the dose on a logarithmic scale as well?
+    embedded: tuple[int, ...] = ()  # columns that E also sees as a sine and a cosine
+    anchors: dict[str, Model] = field(default_factory=dict)  # by role: a regression to be averaged with the head
+    network_weights: dict[str, float] = field(default_factory=dict)  # by role: the head's weight in that average
+
+    def embed(self, x: np.ndarray, width: int = 0) -> np.ndarray:
+        """E's inputs, padded with zeros to `width`.
+
+        See Gorishniy, Rubachev and Babenko, "On Embeddings for Numerical Features in Tabular Deep Learning".
+        """
+        v = self.scaler(x)
+        if not (self.embedded or width > v.shape[-1]):
+            return v
+        angle = np.float32(WAVE) * np.tanh(v[..., list(self.embedded)] / 2)
+        padding = np.zeros((*v.shape[:-1], max(width - v.shape[-1] - 2 * angle.shape[-1], 0)), np.float32)
+        return np.concatenate([v, np.sin(angle), np.cos(angle), padding], axis=-1)
 
     def encode(self, x: np.ndarray) -> np.ndarray:
-        return np.concatenate([encode(self.config, self.nets, self.scaler(x[b])) for b in row_blocks(x)])
+        return np.concatenate([encode(self.config, self.nets, self.embed(x[b])) for b in row_blocks(x)])
 
     def decode(self, z: np.ndarray) -> np.ndarray:
-        return self.scaler.inverse(decode(self.config, self.nets, z))
+        return self.scaler.inverse(decode(self.config, self.nets, z)[:, : len(self.scaler.mean)])
 
     def predict(self, x: np.ndarray, treatments: np.ndarray) -> np.ndarray:
         z, out = self.encode(x), np.empty(treatments.shape)
@@ -82,18 +98,47 @@ class EGMModel:
             for column, t in enumerate(treatments[block].T):
                 scaled = outcome(self.config, self.nets, z[block], self.inputs(t))
                 out[block, column] = self.offset(t) + self.y_scale * scaled.astype(float)
-        return expit(out) if self.config.binary else out
+        return self._anchored("outcome", expit(out) if self.config.binary else out, x, treatments)
 
     def treatment(self, x: np.ndarray) -> np.ndarray:
+        """Each arm's probability, or one column with the dose's expected normal score."""
         out = treatment(self.config, self.nets, self.encode(x)).astype(float)
-        return softmax(out, axis=1) if isinstance(self.coding, Arms) else out
+        out = softmax(out, axis=1) if self.config.discrete else out
+        return self._anchored("treatment", out, x, np.zeros((len(x), 1)))
+
+    def _anchored(self, role: str, head: np.ndarray, x: np.ndarray, treatments: np.ndarray) -> np.ndarray:
+        if role not in self.anchors:
+            return head
+        weight = self.network_weights[role]
+        return weight * head + (1 - weight) * self.anchors[role].predict(x, treatments)
 
     def inputs(self, t: np.ndarray) -> np.ndarray:
         features = self.coding.features(t)
         if isinstance(self.coding, Arms):
             return 2 * features - 1
+        if not isinstance(self.coding, Dose):
+            return features
         features = np.delete(features, 1, axis=1)
         return np.c_[features, self.coding.logarithmic(t).astype(np.float32)] if self.log_dose else features
 
     def offset(self, t: np.ndarray) -> np.ndarray:
         return self.y_centre + self.y_slope * (self.coding.linear(t) if isinstance(self.coding, Dose) else 0 * t)
+
+
+def input_shares(model: EGMModel, x: np.ndarray) -> np.ndarray:
+    """(column, block): each standardised column's share of the encoder's squared Jacobian at the rows `x`.
+
+    The shares of a block sum to one, or are all zero if it is empty.
+    """
+    columns, embedded = x.shape[1], list(model.embedded)
+    energy = np.zeros((columns, sum(model.config.latent)))
+    for block in row_blocks(x, 100_000):
+        v = model.embed(x[block]).astype(float)
+        jacobian = layers.jacobian(model.nets["E"], v, model.config.activation)
+        direct, by_sine, by_cosine = np.split(jacobian, [columns, columns + len(embedded)], axis=1)
+        sine, cosine = np.split(v[:, columns:, None], 2, axis=1)
+        turning = WAVE / 2 * (1 - np.tanh(v[:, embedded, None] / 2) ** 2)
+        direct[:, embedded] += turning * (cosine * by_sine - sine * by_cosine)
+        energy += (direct**2).sum(0)
+    by_block = np.stack([part.sum(1) for part in np.split(energy, np.cumsum(model.config.latent)[:-1], axis=1)], 1)
+    return by_block / (by_block.sum(0) + 1e-300)

@@ -59,7 +59,7 @@ def model_losses(config: Config, nets: Nets, critics: Nets, batch: loop.Batch) -
         y_hat = y_hat + batch["offset"]
     y_loss = jnp.logaddexp(0.0, y_hat) - y * y_hat if config.binary else (y_hat - y) ** 2
     if not config.discrete:
-        t_loss = (t_hat - target)[:, 0] ** 2
+        t_loss = ((t_hat - target) ** 2).sum(1)
     elif config.likelihood:
         t_loss = -(target * jax.nn.log_softmax(t_hat)).sum(1)
     else:
@@ -79,7 +79,7 @@ def model_losses(config: Config, nets: Nets, critics: Nets, batch: loop.Batch) -
     return losses
 
 
-def total_loss(config: Config, losses: dict[str, Array], pooling: Array) -> Array:
+def total_loss(config: Config, losses: dict[str, Array], effect_penalty: Array) -> Array:
     rest = dict(losses)
     y_loss, t_loss, spread = rest.pop("outcome"), rest.pop("treatment"), rest.pop("effect_spread", 0.0)
     if config.likelihood and not config.binary:
@@ -89,7 +89,7 @@ def total_loss(config: Config, losses: dict[str, Array], pooling: Array) -> Arra
         y_loss = 0.5 * jnp.log(y_loss + 1e-4)
     if config.likelihood:
         t_loss = 0.5 * (t_loss if config.discrete else 0.5 * jnp.log(t_loss + 1e-2))
-    return y_loss + t_loss + pooling * spread + config.round_trip * sum(rest.values())
+    return y_loss + t_loss + effect_penalty * spread + config.round_trip * sum(rest.values())
 
 
 def _train_critics(config: Config, state: State, batch: loop.Batch) -> tuple[loop.Trained, Array]:
@@ -104,7 +104,7 @@ def _train_critics(config: Config, state: State, batch: loop.Batch) -> tuple[loo
             return sum(critic_loss(params[name], real, fake, drawn[1]) for name, (real, fake) in drawn[0].items())
 
         value, grads = jax.value_and_grad(loss)(critics.params)
-        return loop.adam(critics, grads, batch["rate"], (0.5, 0.9)), value
+        return loop.update(critics, grads, loop.adamw(batch["rate"], (0.5, 0.9))), value
 
     critics, values = jax.lax.scan(update, state.critics, (pairs, batch["mix"]))
     return critics, values[-1]
@@ -117,10 +117,10 @@ def step(config: Config, state: State, batch: loop.Batch) -> tuple[State, dict[s
 
     def objective(nets: Nets) -> tuple[Array, dict[str, Array]]:
         losses = model_losses(config, nets, critics.params, batch)
-        return total_loss(config, losses, batch["pooling"]), losses
+        return total_loss(config, losses, batch["effect_penalty"]), losses
 
     grads, losses = jax.grad(objective, has_aux=True)(state.model.params)
-    model = loop.adam(state.model, grads, batch["rate"], config.betas, batch["decay"])
+    model = loop.update(state.model, grads, loop.adamw(batch["rate"], config.betas, batch["decay"]))
     inputs = model.params["E"][0]
     inputs["w"] = loop.shrink_rows(inputs["w"], batch["rate"] * batch["shrink"], RELIEF)
     return State(model, critics), losses | log

@@ -1,4 +1,4 @@
-"""CausalEGM's two recipes as settings of one fit, and the model that results."""
+"""Fit a CausalEGM: its anchors, then its networks, then the weights between them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,77 +8,21 @@ from scipy.special import logit
 
 from deconfound import tasks
 from deconfound.learners.egm import network
+from deconfound.learners.egm.anchor import Anchor, fit_anchors, fit_raw_anchors
 from deconfound.learners.egm.model import Config, EGMModel, Nets
+from deconfound.learners.egm.recipe import Recipe
 from deconfound.learners.nets import layers, loop
 from deconfound.learners.sample import Arms, Dose, Sample
-from deconfound.learners.scaling import Scaler
+from deconfound.learners.scaling import BLOCK_CELLS, Scaler
 
 CHUNK_CELLS = 4_000_000  # covariate values sent to the compiled loop at a time
+MOST_EMBEDDED = 12  # columns that enter the encoder as waves too
+FAVOUR = 0.6  # multiplies the group lasso on the columns that the outcome's anchor uses
+MOST_HELD = 5000  # rows kept from the networks
 
 
-@dataclass(frozen=True)
-class Recipe:
-    paper: bool
-    latent_sizes: tuple[int, ...]
-    encoder: tuple[int, ...]  # hidden widths of E, and of G
-    heads: tuple[int, ...]  # of F and H
-    critics: tuple[int, ...]
-    steps: int
-    batch_size: int
-    round_trip_rows: int
-    critic_steps: int
-    learning_rate: float
-    weight_decay: float
-    sparsity: float  # strength of the group lasso on the encoder's inputs
-    pooling: float  # penalty on the spread of individual effects
-    round_trip: float
-    covariate_gan: bool
-    latent_reconstruction: bool
-
-
-def paper_recipe(discrete: bool) -> Recipe:
-    return Recipe(
-        paper=True,
-        latent_sizes=(3, 6, 3, 6) if discrete else (1, 1, 1, 7),
-        encoder=(64,) * 5,
-        heads=(64, 32, 8),
-        critics=(64, 32, 8),
-        steps=30_000,
-        batch_size=32,
-        round_trip_rows=32,
-        critic_steps=5,
-        learning_rate=2e-4,
-        weight_decay=0.0,
-        sparsity=0.0,
-        pooling=0.0,
-        round_trip=1.0,
-        covariate_gan=discrete,
-        latent_reconstruction=True,
-    )
-
-
-def tuned_recipe(rows: int) -> Recipe:
-    return Recipe(
-        paper=False,
-        latent_sizes=(4, 4, 4, 4),
-        encoder=(48, 48),
-        heads=(32, 32),
-        critics=(32,),
-        steps=int(100 * np.clip(round(4 + np.sqrt(rows) / 6), 6, 100)),
-        batch_size=128 if rows < 10_000 else 256 if rows < 100_000 else 512,
-        round_trip_rows=16,
-        critic_steps=1,
-        learning_rate=7e-3,
-        weight_decay=min(800 / rows, 3.0),
-        sparsity=3.0,
-        pooling=0.5 / rows**0.5,
-        round_trip=0.005,
-        covariate_gan=False,
-        latent_reconstruction=True,
-    )
-
-
-def _untrained(recipe: Recipe, sample: Sample, rng: np.random.Generator) -> tuple[EGMModel, Nets]:
+def _untrained(recipe: Recipe, sample: Sample, scaler: Scaler, favoured: list[int]) -> EGMModel:
+    """A model that lacks only its networks."""
     coding, seen = sample.coding, ~np.isnan(sample.y)
     y, slope = sample.y[seen], 0.0
     if sample.binary:
@@ -100,37 +44,72 @@ def _untrained(recipe: Recipe, sample: Sample, rng: np.random.Generator) -> tupl
         latent_reconstruction=recipe.latent_reconstruction,
         betas=(0.5, 0.9) if recipe.paper else (0.9, 0.99),
     )
-    scaler = Scaler.of(sample.x, soften=not recipe.paper)
-    model = EGMModel(config, {}, scaler, coding, float(centre), float(scale), float(slope), {}, not recipe.paper)
+    some = sample.x[:: 1 + len(sample.x) // 500]
+    numeric = [j for j in favoured if len(np.unique(some[:, j])) > 4]
+    return EGMModel(
+        config,
+        nets={},
+        scaler=scaler,
+        coding=coding,
+        y_centre=float(centre),
+        y_scale=float(scale),
+        y_slope=float(slope),
+        history={},
+        log_dose=not recipe.paper,
+        embedded=tuple(numeric[:MOST_EMBEDDED]),
+    )
 
-    columns, inputs = sample.x.shape[1], model.inputs(sample.t[:1]).shape[1]
+
+def _width(recipe: Recipe, columns: int) -> int:
+    """The encoder's inputs while it trains. Padding lets every fold, and like tables, share one compiled program."""
+    return 16 * -(-(columns + 2 * min(columns, MOST_EMBEDDED)) // 16) if recipe.anchor else columns
+
+
+def _first_state(recipe: Recipe, sample: Sample, model: EGMModel, rng: np.random.Generator) -> network.State:
+    width, inputs = _width(recipe, sample.x.shape[1]), model.inputs(sample.t[:1]).shape[1]
     (z0, z1, z2, _), latent = recipe.latent_sizes, sum(recipe.latent_sizes)
+    targets = sample.coding.target(sample.t[:1]).shape[1] - model.config.discrete
     init = layers.init if recipe.paper else layers.init_with_shortcut
     nets = {
-        "E": init(rng, [columns, *recipe.encoder, latent]),
-        "F": init(rng, [z0 + z1 + inputs, *recipe.heads, 1 if recipe.paper else 1 + inputs]),
-        "H": init(rng, [z0 + z2, *recipe.heads, coding.count - 1 if isinstance(coding, Arms) else 1]),
+        "E": init(rng, [width, *recipe.encoder, latent]),
+        "F": init(rng, [z0 + z1 + inputs, *recipe.outcome_head, 1 if recipe.paper else 1 + inputs]),
+        "H": init(rng, [z0 + z2, *recipe.treatment_head, targets]),
     }
     if not recipe.paper:
         nets["E"][0]["w"] *= 0.3  # most inputs are expected to be noise
     critics = {}
     if recipe.round_trip:
-        nets["G"] = layers.init(rng, [latent, *(recipe.encoder if recipe.paper else recipe.heads[:1]), columns])
-        for name, size in {"z": latent, **({"v": columns} if recipe.covariate_gan else {})}.items():
+        nets["G"] = layers.init(rng, [latent, *recipe.decoder, width])
+        for name, size in {"z": latent, **({"v": width} if recipe.covariate_gan else {})}.items():
             critics[name] = layers.init(rng, [size, *recipe.critics, 1], normalised=recipe.paper)
-    return replace(model, nets=nets), critics
+    return network.State(loop.start(nets), loop.start(critics))
 
 
 def _chunk_steps(recipe: Recipe, columns: int) -> int:
-    cells = (recipe.batch_size + recipe.critic_steps * recipe.round_trip_rows) * columns
+    cells = (recipe.batch_size + recipe.critic_steps * recipe.round_trip_rows) * _width(recipe, columns)
     fitting = [size for size in range(1, 101) if 100 % size == 0 and recipe.steps % size == 0]
     return max(size for size in fitting if size == 1 or size * cells <= CHUNK_CELLS)
 
 
+def _held_out(recipe: Recipe, sample: Sample, rng: np.random.Generator) -> np.ndarray:
+    """Rows with an outcome that are kept from the networks, in whole clusters. They choose the paper's checkpoint,
+    or the weight of the tuned networks: training error would favour whatever overfits most."""
+    seen = rng.permutation(np.flatnonzero(~np.isnan(sample.y)))
+    if not (recipe.paper or recipe.anchor):
+        return seen[:0]
+    count = min(1 + len(seen) // (10 if recipe.paper else 8), MOST_HELD)
+    if sample.cluster is not None:
+        order = rng.permutation(sample.cluster.max() + 1)[sample.cluster[seen]]
+        whole = seen[order <= np.partition(order, count - 1)[count - 1]]
+        if len(whole) <= len(seen) / 2:
+            return whole
+    return seen[:count]
+
+
 def _feed(
-    recipe: Recipe, sample: Sample, rows: np.ndarray, model: EGMModel, rng: np.random.Generator
+    recipe: Recipe, sample: Sample, model: EGMModel, *, rows: np.ndarray, favoured: list[int], rng: np.random.Generator
 ) -> Iterator[loop.Batch]:
-    columns = sample.x.shape[1]
+    columns, width = sample.x.shape[1], _width(recipe, sample.x.shape[1])
     seen, weight, coding = ~np.isnan(sample.y), sample.weight / sample.weight.mean(), sample.coding
     by_row = {
         "t": model.inputs(sample.t),
@@ -146,57 +125,94 @@ def _feed(
         "rate": recipe.learning_rate * (ones if recipe.paper else loop.warm_cosine(recipe.steps)),
         "shrink": recipe.sparsity * np.minimum(ones.cumsum() / (0.2 * recipe.steps), 1),
         "decay": recipe.weight_decay * ones,
-        "pooling": recipe.pooling * ones,
+        "effect_penalty": recipe.effect_penalty * ones,
     }
-    scaled = model.scaler.lookup(sample.x)
+    by_step = {name: values.astype(np.float32) for name, values in by_step.items()}
+    by_input = np.ones((width, 1), np.float32)
+    by_input[favoured] = by_input[columns : columns + 2 * len(model.embedded)] = FAVOUR
+    ready = model.embed(sample.x, width) if sample.x.size <= 4 * BLOCK_CELLS else None
+
+    def inputs(index: np.ndarray) -> np.ndarray:
+        return model.embed(sample.x[index], width) if ready is None else ready.take(index, 0)
+
     chunk, latent = _chunk_steps(recipe, columns), sum(recipe.latent_sizes)
     critic_shape = (chunk, recipe.critic_steps, recipe.round_trip_rows)
     for first in range(0, recipe.steps, chunk):
         tasks.checkpoint()
         index = rng.choice(rows, (chunk, recipe.batch_size))
-        batch = {name: values[index] for name, values in by_row.items()} | {"v": scaled(index)}
+        batch = {name: values[index] for name, values in by_row.items()} | {"v": inputs(index)}
         batch |= {name: values[first : first + chunk] for name, values in by_step.items()}
+        batch["shrink"] = batch["shrink"][:, None, None] * by_input
         if recipe.round_trip:
             batch["noise"] = rng.standard_normal((chunk, recipe.round_trip_rows, latent), np.float32)
-            batch["critic_v"] = scaled(rng.choice(rows, critic_shape))
+            batch["critic_v"] = inputs(rng.choice(rows, critic_shape))
             batch["critic_noise"] = rng.standard_normal((*critic_shape, latent), np.float32)
             batch["mix"] = rng.random((*critic_shape, 1), np.float32)
         yield batch
 
 
-def _outcome_error(model: EGMModel, sample: Sample) -> float:
-    return float(np.mean((model.predict(sample.x, sample.t[:, None])[:, 0] - sample.y) ** 2))
+@dataclass
+class _Run:
+    """One sample's training."""
+
+    model: EGMModel  # with the best networks so far
+    anchors: dict[str, Anchor]
+    held: Sample
+    first: network.State
+    feed: Iterator[loop.Batch]
+    log: list[dict[str, float]]
+    lowest: float = np.inf
+
+    @classmethod
+    def start(cls, recipe: Recipe, sample: Sample, roles: Sequence[str], *, raw: bool) -> "_Run":
+        rng, scaler = np.random.default_rng(sample.seed), Scaler.of(sample.x, soften=not recipe.paper)
+        anchors = {}
+        if recipe.anchor:
+            anchors = fit_raw_anchors(sample, roles, scaler) if raw else fit_anchors(sample, roles)
+        favoured = anchors["outcome"].columns if anchors else []
+        model, held = _untrained(recipe, sample, scaler, favoured), _held_out(recipe, sample, rng)
+        feed = _feed(recipe, sample, model, rows=np.delete(np.arange(len(sample.y)), held), favoured=favoured, rng=rng)
+        return cls(model, anchors, sample.rows(held), _first_state(recipe, sample, model, rng), feed, [])
+
+    def offer(self, nets: Nets, *, if_better: bool) -> None:
+        entry, *rest = nets["E"]
+        unpadded = entry["w"][: len(self.model.scaler.mean) + 2 * len(self.model.embedded)]
+        candidate, held = replace(self.model, nets=nets | {"E": [entry | {"w": unpadded}, *rest]}), self.held
+        error = np.mean((candidate.predict(held.x, held.t[:, None])[:, 0] - held.y) ** 2) if if_better else 0.0
+        if error <= self.lowest:
+            self.model, self.lowest = candidate, float(error)
+
+    def finish(self) -> EGMModel:
+        model, held, weights = self.model, self.held, {}
+        for role, anchor in self.anchors.items():
+            if role == "outcome":
+                weights[role] = anchor.network_weight(model.predict(held.x, held.t[:, None]), held.y[:, None], held)
+            else:
+                weights[role] = anchor.network_weight(model.treatment(held.x), held.coding.target(held.t), held)
+        return replace(
+            model,
+            history={name: np.array([row[name] for row in self.log]) for name in self.log[0]},
+            anchors={role: anchor.model for role, anchor in self.anchors.items()},
+            network_weights=weights,
+        )
 
 
-def fit(recipe: Recipe, samples: Sequence[Sample]) -> list[EGMModel]:
-    """One model for each sample. Several samples, of equal width, train as one batched program."""
+def fit(
+    recipe: Recipe, samples: Sequence[Sample], roles: Sequence[str] = ("outcome",), *, raw: bool = False
+) -> list[EGMModel]:
+    """One model for each sample. Several samples, of equal width, train as one batched program.
+
+    The heads in `roles` are anchored. Unless `raw`, the covariates are standardised and the rows in random order.
+    """
     recipe = replace(recipe, round_trip_rows=min(recipe.round_trip_rows, recipe.batch_size))
-    models, states, feeds, held_out = [], [], [], []
-    for sample in samples:
-        rng = np.random.default_rng(sample.seed)
-        model, critics = _untrained(recipe, sample, rng)
-        models.append(model)
-        states.append(network.State(loop.start(model.nets), loop.start(critics)))
-        # Training error would pick the checkpoint that overfits most, so some rows are kept back.
-        seen = rng.permutation(np.flatnonzero(~np.isnan(sample.y)))
-        held = seen[: min(1 + len(seen) // 10, 5000) * recipe.paper]
-        held_out.append(sample.rows(held))
-        feeds.append(_feed(recipe, sample, np.delete(np.arange(len(sample.y)), held), model, rng))
-    chunk = _chunk_steps(recipe, samples[0].x.shape[1])
-    logs: list[list[dict[str, float]]] = [[] for _ in samples]
-    lowest = [np.inf] * len(samples)
-    for number, members in enumerate(loop.train(network.step, models[0].config, states, feeds, long=recipe.paper), 1):
-        done = number * chunk
+    runs = [_Run.start(recipe, sample, roles, raw=raw) for sample in samples]
+    chunk, states, feeds = _chunk_steps(recipe, samples[0].x.shape[1]), [r.first for r in runs], [r.feed for r in runs]
+    for number, members in enumerate(loop.train(network.step, runs[0].model.config, states, feeds, long=recipe.paper)):
+        done = (number + 1) * chunk
         tasks.report("Training CausalEGM", done / recipe.steps)
-        for i, (state, losses) in enumerate(members):
-            logs[i].append({"step": done, **losses})
+        for run, (state, losses) in zip(runs, members, strict=True):
+            run.log.append({"step": done, **losses})
             # The paper keeps its best checkpoint; the tuned schedule anneals, so its last is its best.
             if done == recipe.steps or (recipe.paper and done % 500 == 0):
-                candidate = replace(models[i], nets=state.model.params)
-                error = _outcome_error(candidate, held_out[i]) if recipe.paper else 0.0
-                if error <= lowest[i]:
-                    models[i], lowest[i] = candidate, error
-    return [
-        replace(model, history={name: np.array([row[name] for row in log]) for name in log[0]})
-        for model, log in zip(models, logs, strict=True)
-    ]
+                run.offer(state.model.params, if_better=recipe.paper)
+    return [run.finish() for run in runs]

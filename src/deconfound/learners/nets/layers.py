@@ -12,6 +12,7 @@ import numpy as np
 
 Array = Any  # a NumPy or a JAX array
 Net = list[dict[str, Array]]
+NEGATIVE_SLOPE = {"relu": 0.0, "leaky": 0.2}
 
 
 def init(rng: np.random.Generator, sizes: Sequence[int], *, normalised: bool = False) -> Net:
@@ -33,7 +34,16 @@ def activate(h: Array, activation: str) -> Array:
         return 0.5 * h * (1 + xp.tanh(0.5 * h))
     if activation == "tanh":
         return xp.tanh(h)
-    return xp.where(h > 0, h, {"relu": 0.0, "leaky": 0.2}[activation] * h)
+    return xp.where(h > 0, h, NEGATIVE_SLOPE[activation] * h)
+
+
+def _derivative(h: np.ndarray, activation: str) -> np.ndarray:
+    if activation == "silu":
+        tanh = np.tanh(0.5 * h)
+        return 0.5 * (1 + tanh) + 0.25 * h * (1 - tanh**2)
+    if activation == "tanh":
+        return 1 - np.tanh(h) ** 2
+    return np.where(h > 0, 1, NEGATIVE_SLOPE[activation])
 
 
 def forward(net: Net, x: Array, activation: str, dropout: Array | None = None) -> Array:
@@ -59,6 +69,20 @@ def forward_with_shortcut(net: Net, x: Array, activation: str) -> Array:
     hidden = net[1]["w"].shape[0]
     out = forward(net[1:], activate(first[:, :hidden], activation), activation)
     return out + first[:, hidden:] if first.shape[1] > hidden else out
+
+
+def jacobian(net: Net, x: np.ndarray, activation: str) -> np.ndarray:
+    """The derivatives of `forward_with_shortcut`, or of `forward`, as (row, input, output).
+
+    The chain rule in NumPy takes milliseconds, where JAX would take a second to load and compile.
+    """
+    if len(net) == 1:
+        return np.broadcast_to(net[0]["w"], (len(x), *net[0]["w"].shape))
+    hidden = net[1]["w"].shape[0]
+    weights, shortcut = np.split(net[0]["w"], [hidden], axis=1)
+    h = x @ weights + net[0]["b"][:hidden]
+    out = weights @ (_derivative(h, activation)[:, :, None] * jacobian(net[1:], activate(h, activation), activation))
+    return out + shortcut if shortcut.size else out
 
 
 def init_with_shortcut(rng: np.random.Generator, sizes: Sequence[int]) -> Net:

@@ -6,60 +6,54 @@ number of rows nor the length of training, all folds share it, and the data may 
 
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import suppress
-from functools import cache
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax.flatten_util import ravel_pytree
 
 from deconfound.errors import DeconfoundError, require_count
+from deconfound.learners.nets.compiler import compile_program
 from deconfound.learners.nets.layers import Array
 
 Tree = Any
 Batch = dict[str, Array]
 Step = Callable[[Any, Tree, Batch], tuple[Tree, dict[str, Array]]]
-# Folds, not products, share the cores; and small networks gain nothing from a higher level.
-CPU_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 1, "xla_cpu_multi_thread_eigen": False}
-# Compiles a second or two sooner, and runs up to a fifth slower.
-SHORT_RUN_OPTIONS = {"xla_cpu_use_fusion_emitters": False}
-_first_call = threading.Lock()
+_compiling = threading.Lock()  # or threads that start together would each compile
 
 
 class Trained(NamedTuple):
-    """Parameters, and the optimiser's two running means as flat vectors (these compile fastest)."""
+    """Parameters, and the optimiser's state for them as one flat vector, which compiles and runs fastest."""
 
     params: Tree
-    first: Array
-    second: Array
-    count: Array
+    moments: optax.OptState
 
 
-def start(params: Tree) -> Trained:
-    zeros = np.zeros(sum(leaf.size for leaf in jax.tree.leaves(params)), np.float32)
-    return Trained(params, zeros, zeros, np.zeros((), np.float32))
+def adamw(rate: Array = 0.0, betas: tuple[float, float] = (0.9, 0.99), decay: Array = 0.0) -> Any:
+    """With the epsilon of Keras, in which the published networks were trained."""
+    return optax.adamw(rate, *betas, eps=1e-7, weight_decay=decay)
 
 
-def adam(state: Trained, grads: Tree, rate: Array, betas: tuple[float, float], decay: Array = 0.0) -> Trained:
-    """One step of Adam with decoupled weight decay."""
+def adadelta(rate: Array = 0.0) -> Any:
+    """With the constants of Zeiler, "ADADELTA: An Adaptive Learning Rate Method"."""
+    return optax.adadelta(rate, rho=0.95, eps=1e-6)
+
+
+def start(params: Tree, optimiser: Callable[[], Any] = adamw) -> Trained:
+    # Both optimisers start from zeros, which NumPy makes without compiling anything.
+    flat = jax.ShapeDtypeStruct((sum(leaf.size for leaf in jax.tree.leaves(params)),), np.float32)
+    moments = jax.eval_shape(optimiser().init, flat)
+    return Trained(params, jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), moments))
+
+
+def update(state: Trained, grads: Tree, optimiser: optax.GradientTransformation) -> Trained:
     flat, unflatten = ravel_pytree(state.params)
-    grad, count = ravel_pytree(grads)[0], state.count + 1
-    first = betas[0] * state.first + (1 - betas[0]) * grad
-    second = betas[1] * state.second + (1 - betas[1]) * grad**2
-    size = rate * jnp.sqrt(1 - betas[1] ** count) / (1 - betas[0] ** count)
-    flat = flat * (1 - rate * decay) - size * first * jax.lax.rsqrt(second + 1e-14)
-    return Trained(unflatten(flat), first, second, count)
-
-
-def adadelta(state: Trained, grads: Tree, rate: Array) -> Trained:
-    flat, unflatten = ravel_pytree(state.params)
-    grad = ravel_pytree(grads)[0]
-    second = 0.95 * state.second + 0.05 * grad**2
-    change = grad * jnp.sqrt((state.first + 1e-6) / (second + 1e-6))
-    return Trained(unflatten(flat - rate * change), 0.95 * state.first + 0.05 * change**2, second, state.count)
+    change, moments = optimiser.update(ravel_pytree(grads)[0], state.moments, flat)
+    return Trained(unflatten(optax.apply_updates(flat, change)), moments)
 
 
 def shrink_rows(weights: Array, amount: Array, relief: float = 0.0) -> Array:
@@ -74,29 +68,15 @@ def warm_cosine(steps: int) -> np.ndarray:
     return (np.minimum(done / 0.05, 1) * (0.505 + 0.495 * np.cos(np.pi * done))).astype(np.float32)
 
 
-def on_accelerator() -> bool:
-    return jax.default_backend() != "cpu"
-
-
-@cache
-def _quick_options(long: bool) -> dict[str, Any]:
-    """Those of the options that this version of XLA knows."""
-    options = {}
-    for name, value in (CPU_OPTIONS if long else CPU_OPTIONS | SHORT_RUN_OPTIONS).items():
-        with suppress(jax.errors.JaxRuntimeError):
-            jax.jit(lambda x: x).lower(0.0).compile({name: value})
-            options[name] = value
-    return {} if on_accelerator() else options
-
-
-@cache
-def _compiled(step: Step, config: Hashable, batched: bool, long: bool) -> Callable[[Tree, Batch], Any]:
+@lru_cache(32)
+def _compiled(step: Step, config: Hashable, layout: Any, shapes: tuple, *, batched: bool, long: bool) -> Callable:
     def chunk(state: Tree, batches: Batch) -> Any:
         # GPUs would otherwise multiply at a lower precision than prediction uses.
         with jax.default_matmul_precision("float32"):
             return jax.lax.scan(lambda state, batch: step(config, state, batch), state, batches)
 
-    return jax.jit(jax.vmap(chunk) if batched else chunk, compiler_options=_quick_options(long))
+    program = jax.jit(jax.vmap(chunk) if batched else chunk).lower(*jax.tree.unflatten(layout, shapes))
+    return compile_program(program, long=long)
 
 
 def train(
@@ -104,19 +84,18 @@ def train(
 ) -> Iterator[list[tuple[Tree, dict[str, float]]]]:
     """Train the models in lockstep. After each chunk, yield each one's state and mean losses."""
     batched = len(states) > 1
-    with _first_call:
-        run = _compiled(step, config, batched, long)
 
     def join(trees: Sequence[Tree]) -> Tree:
         return jax.tree.map(lambda *leaves: np.stack(leaves), *trees) if batched else trees[0]
 
-    state, warm = jax.device_put(join(states)), False
-    for batches in zip(*feeds, strict=True):
-        if not warm:
-            with _first_call:  # or threads that start together would each compile
-                run.lower(state, join(batches)).compile()  # type: ignore[attr-defined]
-            warm = True
-        state, losses = run(state, join(batches))
+    state, run = join(states), None
+    for batches in map(join, zip(*feeds, strict=True)):
+        if run is None:
+            leaves, layout = jax.tree.flatten((state, batches))
+            shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
+            with _compiling:
+                run = _compiled(step, config, layout, shapes, batched=batched, long=long)
+        state, losses = run(state, batches)
         members = [jax.device_get((state, losses))]
         _require_finite(members[0][1])
         if batched:
@@ -130,9 +109,9 @@ def _require_finite(tree: Tree) -> None:
         raise DeconfoundError("Training diverged: a loss or a weight is no longer finite. Lower learning_rate.")
 
 
-def train_one(step: Step, config: Hashable, params: Tree, feed: Iterator[Batch]) -> Tree:
+def train_one(step: Step, config: Hashable, first: Trained, feed: Iterator[Batch]) -> Tree:
     """The parameters at the end of training a single network."""
-    for [(state, _)] in train(step, config, [start(params)], [feed]):
+    for [(state, _)] in train(step, config, [first], [feed]):
         params = state.params
     return params
 

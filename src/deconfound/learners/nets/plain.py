@@ -25,7 +25,7 @@ def autoencoder_step(config: Config, state: loop.Trained, batch: loop.Batch) -> 
         return ((reconstruct(config, nets, batch["x"], batch["mask"]) - batch["x"]) ** 2).mean()
 
     value, grads = jax.value_and_grad(loss)(state.params)
-    return loop.adam(state, grads, batch["rate"], (0.9, 0.99), batch["decay"]), {"reconstruction": value}
+    return loop.update(state, grads, loop.adamw(batch["rate"], decay=batch["decay"])), {"reconstruction": value}
 
 
 def classifier_step(config: Config, state: loop.Trained, batch: loop.Batch) -> tuple[loop.Trained, dict[str, Array]]:
@@ -35,7 +35,7 @@ def classifier_step(config: Config, state: loop.Trained, batch: loop.Batch) -> t
 
     value, grads = jax.value_and_grad(loss)(state.params)
     if config.adadelta:
-        return loop.adadelta(state, grads, batch["rate"]), {"cross_entropy": value}
-    state = loop.adam(state, grads, batch["rate"], (0.9, 0.99), batch["decay"])
+        return loop.update(state, grads, loop.adadelta(batch["rate"])), {"cross_entropy": value}
+    state = loop.update(state, grads, loop.adamw(batch["rate"], decay=batch["decay"]))
     state.params[0]["w"] = loop.shrink_rows(state.params[0]["w"], batch["rate"] * batch["shrink"])
     return state, {"cross_entropy": value}
