@@ -9,7 +9,8 @@ import deconfound
 ROOT = Path(deconfound.__file__).parent
 LAYERS = [
     *("errors", "records", "findings", "tasks", "files", "datasets", "table", "inference", "learners", "nuisance"),
-    *("estimators", "analysis", "diagnostics", "decisions", "storage", "report", "result", "api", "dowhy", "cli"),
+    *("estimators", "analysis", "family", "diagnostics", "decisions", "storage", "report", "running", "result"),
+    *("api", "dowhy", "cli"),
 ]
 
 

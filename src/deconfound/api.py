@@ -2,31 +2,29 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from importlib.metadata import version
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from deconfound import __version__
-from deconfound.analysis import Analysis, Origin, Provenance
+from deconfound.analysis import Analysis
 from deconfound.errors import DeconfoundError
-from deconfound.report.wording import log, sentence
+from deconfound.family import Family
+from deconfound.report.wording import sentence
 from deconfound.result import Result
+from deconfound.result.several import Results
 from deconfound.storage.file import read
-from deconfound.table.spec import Spec, as_names
+from deconfound.table.spec import Names, Spec, as_names, plain
 
 if TYPE_CHECKING:
     from deconfound import CausalEGM, Matching, Stack
-
-LIBRARIES = ("jax", "lightgbm", "numpy", "optax", "pandas", "pyarrow", "scikit-learn", "scipy")
 
 
 def estimate(
     data: Any,
     treatment: str,
-    outcome: str,
+    outcome: str | Iterable[str],
     covariates: str | Iterable[str],
     *,
     exclude: str | Iterable[str] = (),
@@ -52,13 +50,13 @@ def estimate(
     level: float = 0.95,
     seed: int = 0,
     n_jobs: int | None = None,
-) -> Result:
+) -> Any:
     """Estimate the effect of `treatment` on `outcome`, adjusting for `covariates`.
 
     Args:
         data: A path, or a pandas, polars or Arrow table. It is never modified.
         treatment: The column with the arms or the dose.
-        outcome: A numeric or two-valued column.
+        outcome: A numeric or two-valued column, or a list of them.
         covariates: Names or patterns of columns fixed before treatment. "*" is every other column.
         exclude: Names or patterns to take out of `covariates`.
         categorical: Number-coded categories. Text columns need no declaration.
@@ -68,7 +66,8 @@ def estimate(
             `Stack`, `CausalEGM` or `Matching`.
         estimand: "ate", "att", "atc" or "overlap".
         control: The reference arm. Inferred for 0/1, booleans and yes/no only.
-        event: The level of a two-valued outcome that counts as 1. Inferred likewise.
+        event: The level of a two-valued outcome that counts as 1. Inferred likewise. With several outcomes,
+            it may be a mapping by outcome.
         treatment_type: "discrete" or "continuous". Inferred where that is clear.
         weights: The column of sampling weights.
         cluster: The column that groups dependent rows, or two such columns.
@@ -89,7 +88,7 @@ def estimate(
         n_jobs: How many tasks run at once; all cores by default. It never changes the answer.
 
     Returns:
-        A `Result`.
+        A `Result`; or for a list of outcomes, `Results`: a mapping from each to its `Result`.
 
     Example:
         >>> import deconfound as dc
@@ -99,26 +98,41 @@ def estimate(
         True
     """
     from deconfound.estimators.methods import resolve
-    from deconfound.table.loading import load_study
+    from deconfound.running import analyse
 
     name, estimator = resolve(method)
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise DeconfoundError(f"n_jobs must be None, or a whole number other than 0. It is {n_jobs!r}.")
     # Matching treats the columns that it matches exactly as covariates.
     covariates = tuple(dict.fromkeys(as_names(covariates) + (estimator.exact or ())))
-    spec = Spec.of({key: value for key, value in locals().items() if key in Spec.__annotations__})
-    study = estimator.population(load_study(data, spec, estimator.fewest_in_arm, estimator.exact), n_jobs)
-    log(study.outline.findings)  # said now, while the run can still be stopped
-    path = Path(data).expanduser().absolute() if isinstance(data, str | os.PathLike) else None
-    versions = {"deconfound": __version__} | {library: version(library) for library in LIBRARIES}
-    provenance = Provenance(name, estimator.kind, path.name if path else None, versions)
-    return Result(Analysis.of(Origin(study, estimator, estimator.fit(study, n_jobs), path), provenance, n_jobs))
+    specs = _specs({key: value for key, value in locals().items() if key in Spec.__annotations__})
+    family = analyse(data, specs, name, estimator, n_jobs=n_jobs)
+    return Result(*family.analyses.values()) if isinstance(outcome, str | Integral) else Results(family)
+
+
+def _specs(arguments: dict[str, Any]) -> list[Spec]:
+    """One for each outcome, and then for each negative control."""
+    outcomes, controls = as_names(arguments["outcome"]), as_names(arguments["negative_controls"])
+    names, event = [*outcomes, *controls], arguments["event"]
+    if not outcomes or len(set(map(plain, names))) < len(names):
+        raise DeconfoundError("Name at least one outcome, and each outcome and negative control once.")
+    if arguments["time"] is not None and len(names) > 1:
+        raise DeconfoundError("A survival study has one outcome, and no negative controls. Estimate each on its own.")
+    events = dict.fromkeys(outcomes, event)
+    if isinstance(event, Mapping):
+        events = {Names(names).find(str(name), "an outcome in `event`"): level for name, level in event.items()}
+    specs = []
+    for name in names:  # each spec stands alone, so it leaves the other outcomes out of its patterns
+        exclude = as_names(arguments["exclude"]) + tuple(other for other in outcomes if other != name)
+        own = {"outcome": name, "event": events.get(name), "exclude": exclude}
+        specs.append(Spec.of(arguments | own | ({"negative_controls": ()} if name in controls else {})))
+    return specs
 
 
 def inspect(
     data: Any,
     treatment: str | None = None,
-    outcome: str | None = None,
+    outcome: str | Iterable[str] | None = None,
     covariates: str | Iterable[str] | None = None,
     *,
     exclude: str | Iterable[str] = (),
@@ -156,12 +170,15 @@ def inspect(
     from deconfound.table import inspection
 
     names = as_names(covariates)
-    table = inspection.inspect(data, Spec.of(arguments | {"covariates": names or ("*",)}), chosen=bool(names))
+    first, *others = as_names(outcome) or [None]
+    arguments |= {"outcome": first, "negative_controls": (*others, *as_names(negative_controls))}
+    arguments |= {"covariates": names or ("*",), "event": event.get(first) if isinstance(event, Mapping) else event}
+    table = inspection.inspect(data, Spec.of(arguments), chosen=bool(names))
     table.attrs["notes"] = [sentence(each) for each in table.attrs.get("notes", ())]
     return table
 
 
-def load(path: str | os.PathLike[str]) -> Result:
+def load(path: str | os.PathLike[str]) -> Any:
     """Open a file that `save` wrote, in this release or an earlier one. That never runs code from the file.
 
     Args:
@@ -179,6 +196,8 @@ def load(path: str | os.PathLike[str]) -> Result:
         500
     """
     content = read(Path(path).expanduser())
+    if isinstance(content, Family):
+        return Results(content)
     if not isinstance(content, Analysis):
         raise DeconfoundError(f"{path} is not a result saved by deconfound.")
     return Result(content)

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from deconfound.analysis import Analysis, Table, remembered
+from deconfound.errors import DeconfoundError
 from deconfound.findings import finding
 from deconfound.inference.intervals import effective_size
 from deconfound.inference.scores import Scores
@@ -126,6 +127,8 @@ def _differences(analysis: Analysis, scores: Scores, codes: dict[str, np.ndarray
 def balance(analysis: Analysis) -> Table:
     """Standardised differences, or correlations with a dose, before and after adjustment."""
     origin, outline = analysis.origin("balance()"), analysis.outline
+    if not outline.encoding.features:
+        raise DeconfoundError("This study has no covariates to balance.")
     measure = _differences if outline.treatment.levels else _correlations
     table = measure(analysis, origin.fit.scores, _codes(origin.study)).reset_index(drop=True).infer_objects()
     before, after = table["before"].abs(), table["after"].abs()

@@ -15,7 +15,9 @@ COLUMNS = ["covariate", "cf_y", "cf_d"]
 def benchmarks(analysis: Analysis) -> Table:
     """The strongest covariates' cf_y and cf_d."""
     probe = analysis.origin("Benchmarks").fit.probe()
-    return Table(pd.DataFrame(columns=COLUMNS) if probe is None else _strengths(probe))
+    return Table(
+        pd.DataFrame(columns=COLUMNS) if probe is None or not analysis.outline.encoding.features else _strengths(probe)
+    )
 
 
 def _strengths(probe: Probe) -> pd.DataFrame:

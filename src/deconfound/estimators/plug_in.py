@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from deconfound.errors import DeconfoundError
 from deconfound.estimators import grouped
 from deconfound.estimators.aipw.estimator import aipw_of
 from deconfound.estimators.aipw.predictor import ArmPredictor, Shrinkage
@@ -26,6 +27,8 @@ from deconfound.table.study import Study
 
 
 def _in_sample(model: CausalEGM, study: Study, n_jobs: int | None) -> Nuisance:
+    if study.rows.chance is not None:
+        raise DeconfoundError("The published recipe has no use for a known propensity. Use method='auto'.")
     grouped.check(study)
     learners, prepared = plan(Stack([model]), study, n_jobs)[0], prepare(study, n_jobs, published=True)
     problem, rows, rng = prepared.problem, study.rows, np.random.default_rng(study.outline.spec.seed)

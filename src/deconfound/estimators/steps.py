@@ -19,6 +19,6 @@ def assumed(study: Study, nuisance: Nuisance | None = None) -> list[Finding]:
     findings = []
     if nuisance and (count := int((nuisance.response >= 1 / LEAST_RESPONSE).sum())):
         findings.append(finding("response_floored", rows=count, floor=LEAST_RESPONSE))
-    if blank := study.outline.encoding.blank:
+    if (blank := study.outline.encoding.blank) and study.rows.chance is None:
         findings.append(finding("blanks_corrected", names=blank))
     return findings

@@ -68,7 +68,7 @@ class Features:
             parts = [look_up(table, x[:, j]) for j, table in zip(self.coded, self.tables, strict=True) if table.size]
             parts += [look_up(each, x[:, text]).sum(1) for text, each in zip(self.texts, self.lexicons, strict=False)]
             x = np.hstack([np.delete(x, self.coded, axis=1), *parts])
-            x = x if x.shape[1] else np.zeros((len(x), 1), np.float32)
+        x = x if x.shape[1] else np.zeros((len(x), 1), np.float32)
         return x if self.kept is None else x.take(self.kept, 1)
 
 

@@ -56,6 +56,15 @@ class OneAgainstRest:
         return chances / chances.sum(1, keepdims=True)
 
 
+@saved_as("constant chances")
+@dataclass(frozen=True)
+class Constant:
+    chances: np.ndarray
+
+    def predict(self, x: np.ndarray, treatments: np.ndarray) -> np.ndarray:
+        return np.tile(self.chances, (len(x), 1))
+
+
 @dataclass(frozen=True)
 class Regressing:
     """Makes a learner's `fit` of a function from a `Task` to a `Regressor`."""

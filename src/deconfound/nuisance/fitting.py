@@ -10,8 +10,9 @@ from deconfound.inference.groups import FixedEffects
 from deconfound.learners import blend
 from deconfound.learners.built_in import built_in
 from deconfound.learners.egm.model import EGMModel
-from deconfound.learners.learner import Learner
-from deconfound.nuisance.crossfit import Problem, cross_fit
+from deconfound.learners.features import Features
+from deconfound.learners.learner import Constant, Learner
+from deconfound.nuisance.crossfit import CrossFit, Problem, cross_fit
 from deconfound.nuisance.folds import assign_folds
 from deconfound.nuisance.models import Fitted
 from deconfound.nuisance.preparation import Prepared, prepare
@@ -20,6 +21,7 @@ from deconfound.nuisance.swaps import Probe
 from deconfound.nuisance.units import Units
 from deconfound.table.study import Study
 
+KNOWN = "known assignment"
 LEAST_RESPONSE = 0.02
 FEWEST_MISSING = 15  # fewer missing outcomes than this cannot be modelled
 
@@ -78,7 +80,9 @@ class Nuisance:
     def steps(self) -> list[Finding]:
         """What was done, for the methods paragraph."""
         steps = [
-            finding(f"{role}_stacked", learners=each.fit.learners)
+            finding("propensity_known")
+            if each.fit.learners == [KNOWN]
+            else finding(f"{role}_stacked", learners=each.fit.learners)
             for role, each in (("outcome", self.outcome), ("treatment", self.treatment))
         ]
         steps.append(finding("cross_fitted", folds=int(self.folds.max()) + 1))
@@ -104,18 +108,34 @@ def response_weights(
 
 def inflation_of(study: Study) -> float:
     """Confounding too faint to be learned from k covariates has about k/n times the sampling variance: the
-    second-order term of the estimator's expansion."""
+    second-order term of the estimator's expansion. An experiment has none."""
     measured = study.design.shape[1] - len(study.design.encoding.coded)
-    return 1 + min(measured / study.rows.observed.sum(), 0.7)
+    return 1.0 if study.rows.chance is not None else 1 + min(measured / study.rows.observed.sum(), 0.7)
+
+
+def known_treatment(problem: Problem, folds: np.ndarray) -> Stacked:
+    """An experiment's assignment, in place of a fitted model. New rows get the average chances."""
+    rows = problem.rows
+    assert rows.chance is not None
+    model = Fitted(Features((), [], None), Constant(np.average(rows.chance, 0, rows.weight)))
+    models = {(repeat, int(fold)): [model] for repeat, each in enumerate(folds) for fold in np.unique(each)}
+    loss = np.average(-np.log(received(rows.chance, rows.t)), weights=rows.weight)
+    return Stacked(
+        CrossFit(problem.treatment(), [KNOWN], models, rows.chance[None, None]), np.ones((1, 1)), np.full(2, loss)
+    )
 
 
 def fit_nuisance(study: Study, learners: list[Learner], *, folds: int, repeats: int, n_jobs: int | None) -> Nuisance:
     prepared, rng = prepare(study, n_jobs), np.random.default_rng(study.outline.spec.seed)
-    problem, binary = prepared.problem, bool(study.outline.outcome.levels)
-    assigned = np.array([assign_folds(problem.rows, problem.coding, binary, folds, rng) for _ in range(repeats)])
-    targets = [problem.outcome(binary=binary), problem.treatment()]
-    outcome, treatment = (
-        stacked(fit, problem) for fit in cross_fit(learners, targets, problem, assigned, rng=rng, n_jobs=n_jobs)
-    )
+    problem, binary, experiment = prepared.problem, bool(study.outline.outcome.levels), study.rows.chance is not None
+    if not study.design.shape[1]:  # there are only the arms' means to learn
+        learners = [built_in("linear")]
+    if lender := study.lender:
+        assigned, treatment = lender.folds, [lender.treatment]
+    else:
+        assigned = np.array([assign_folds(problem.rows, problem.coding, binary, folds, rng) for _ in range(repeats)])
+        treatment = [known_treatment(problem, assigned)] if experiment else []
+    targets = [problem.outcome(binary=binary)] + ([] if treatment else [problem.treatment()])
+    fits = [stacked(fit, problem) for fit in cross_fit(learners, targets, problem, assigned, rng=rng, n_jobs=n_jobs)]
     response = response_weights(problem, study.rows.observed, assigned, rng=rng, n_jobs=n_jobs)
-    return Nuisance(prepared, assigned, outcome, treatment, response, inflation_of(study))
+    return Nuisance(prepared, assigned, fits[0], (fits + treatment)[1], response, inflation_of(study))

@@ -12,6 +12,7 @@ TRAINING_ROWS = 400_000  # a fold trains on a random sample of at most this many
 
 def training_size(columns: int) -> int:
     """Fewer rows of a wide table: learners copy up to 1,000 columns, and screening reads them all."""
+    columns = max(columns, 1)
     return min(TRAINING_ROWS, 40_000_000 // min(columns, 1000), max(2000, 100_000_000 // columns))
 
 

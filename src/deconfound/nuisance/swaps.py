@@ -34,7 +34,7 @@ class Probe:
     @cached_property
     def index(self) -> np.ndarray:
         count, width = self.study.design.shape
-        return np.sort(np.random.default_rng(0).permutation(count)[: min(ROWS, max(CELLS // width, 200))])
+        return np.sort(np.random.default_rng(0).permutation(count)[: min(ROWS, max(CELLS // max(width, 1), 200))])
 
     @cached_property
     def x(self) -> np.ndarray:

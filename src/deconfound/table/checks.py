@@ -10,6 +10,7 @@ from deconfound.findings import Finding, finding
 from deconfound.table import amounts, cells, copies, parsing, roles, sentinels, totals
 from deconfound.table.reading import Reading
 from deconfound.table.recoding import Recode
+from deconfound.table.spec import kind_of
 
 SUMMED_COLUMNS = 6  # a total shows in the first few numeric columns, if in any
 SUMMED_ROWS = 200_000  # a larger table is no hand-made report, and only its outcome and dose are looked at
@@ -17,7 +18,7 @@ SUMMED_ROWS = 200_000  # a larger table is no hand-made report, and only its out
 
 def check_role(reading: Reading, role: str) -> list[Finding]:
     """Refuse numbers in which a value may or may not mean missing. Return what to say about their unit."""
-    name, column, style = reading.column(role)
+    (name, column, style), role = reading.column(role), kind_of(role)
     if style == parsing.LEVELS:
         return []
     if cells.is_text(column) and not amounts.castable(column):

@@ -40,9 +40,6 @@ def fit_covariates(
         else:
             covariates.append(covariate)
             findings.append(finding("like_identifier", name=name))
-    if not covariates:
-        what = listing(sample.column_names) or "the covariates"
-        raise DeconfoundError(f"There is nothing to adjust for: {what} are constant or identify rows.")
     if wild := [covariate.name for covariate in covariates if covariate.fences]:
         findings.append(finding("wild_values", names=wild))
     if coded := {c.name: list(map(parsing.spelling, c.blanks)) for c in covariates if c.blanks}:
@@ -73,6 +70,9 @@ def encode(
     sample = seen.sample.select(list(styles)) if analysed.all() else seen.sample.select(list(styles)).filter(analysed)
     some = rows.only(included.cumsum()[seen.sampled[analysed]] - 1)
     fitted, findings = fit_covariates(sample, styles, len(sample) / len(rows.t), strata, reading.settled)
+    if not fitted and rows.chance is None:
+        what = listing(sample.column_names) or "the covariates"
+        raise DeconfoundError(f"There is nothing to adjust for: {what} are constant or identify rows.")
     t = np.eye(arms)[some.t.astype(int), 1:] if arms else rankdata(some.t)[:, None]
     found = structure.discover(fitted, sample, t, np.full(len(t), np.nan) if blind else some.y, some.cluster)
 
@@ -95,6 +95,9 @@ def encode(
             and len(c.levels) > some.cluster.max()
             and structure.nested(_own_level_for_blanks(c.codes(sample[c.name], c.style)), some.cluster)
         ]
+
+    if rows.chance is not None:  # in an experiment no group confounds
+        groupings = []
 
     # A sample misses most small levels, so these columns are read whole.
     names = [c.name for c in fitted if c.name in groupings + assigned + strata or len(c.levels) > ALL_INDICATORS]

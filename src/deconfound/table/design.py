@@ -151,6 +151,8 @@ def _every(stride: int, numbers: np.ndarray, batch: pa.Table) -> tuple[np.ndarra
 def design_of(
     source: Source, sizes: Sequence[int], columns: list[str], styles: list[str], encoding: Encoding, keep: np.ndarray
 ) -> Design:
+    if not columns:  # an experiment needs no covariates
+        return Design.of_matrix(np.zeros((keep.sum(), 0), np.float32), encoding)
     parts, first = [], 0
     for piece, mask in zip(source.pieces, np.split(keep, np.cumsum(sizes)[:-1]), strict=True):
         parts.append(Part(piece, columns, styles, encoding, mask, first))

@@ -135,7 +135,8 @@ def _labelled(path: Path) -> Source:
         if suffix == "sas7bdat" and catalogs:
             formats = pyreadstat.read_sas7bcat(str(catalogs[0]))[1].value_labels
             labels = {name: formats[key] for name, key in details.variable_to_label.items() if key in formats}
-    return from_pandas(frame, labels={name: _distinct(label_of) for name, label_of in labels.items()})
+    titles = {name: title for name, title in details.column_names_to_labels.items() if title}
+    return from_pandas(frame, labels={name: _distinct(label_of) for name, label_of in labels.items()}, titles=titles)
 
 
 def _distinct(label_of: dict[Any, str]) -> dict[Any, str]:

@@ -13,7 +13,7 @@ from deconfound.table.encoding import Covariate
 from deconfound.table.formats import open_source
 from deconfound.table.loading import load_study
 from deconfound.table.reading import MEASURED, Reading, read
-from deconfound.table.spec import Spec, resolve
+from deconfound.table.spec import Spec, kind_of, resolve
 
 COLUMNS = ["column", "role", "read_as", "blanks", "values", "doubt"]
 
@@ -24,7 +24,9 @@ def inspect(data: Any, spec: Spec, *, chosen: bool) -> pd.DataFrame:
     doubts: dict[str, str] = {}
     try:
         named, covariates, *_ = resolve(spec, columns)
-        role_of = dict.fromkeys(covariates, "covariate" * chosen) | {name: role for role, name in named.items()}
+        role_of = dict.fromkeys(covariates, "covariate" * chosen) | {
+            name: kind_of(role) for role, name in named.items()
+        }
         reading = read(data, replace(spec, covariates=(*spec.covariates, "*"), exclude=()), doubts)
     except DeconfoundError as error:  # nothing can be read until this is mended
         return pd.DataFrame([(name, "", "", 0, "", str(error)) for name in columns], columns=COLUMNS)
@@ -33,7 +35,7 @@ def inspect(data: Any, spec: Spec, *, chosen: bool) -> pd.DataFrame:
         with noting(doubts, name):
             lines[name] = _describe(reading, name, role_of.get(name, "unused"))
             if role_of.get(name) in MEASURED:
-                check_role(reading, role_of[name])
+                check_role(reading, next(role for role in named if named[role] == name))
             elif role_of.get(name) == "" and (codes := _codes(reading, name)):
                 raise sentinels.doubt("Column", name, codes)
     doubts = {name: doubt for name, doubt in doubts.items() if name in role_of}

@@ -12,7 +12,7 @@ import pyarrow as pa
 from deconfound import tasks
 from deconfound.errors import DeconfoundError, listing
 from deconfound.findings import Finding, finding
-from deconfound.table import leaks, parsing, roles, structure
+from deconfound.table import assignment, leaks, parsing, roles, structure
 from deconfound.table.checks import check_role, check_totals, copies_among
 from deconfound.table.covariates import encode
 from deconfound.table.design import Survey, design_of
@@ -20,18 +20,27 @@ from deconfound.table.encoding import Encoding
 from deconfound.table.reading import MEASURED, read
 from deconfound.table.roles import Variable
 from deconfound.table.rows import Rows
-from deconfound.table.spec import Names, Spec
+from deconfound.table.source import Source
+from deconfound.table.spec import Names, Spec, kind_of
 from deconfound.table.study import Outline, Roster, Study
 
 FEWEST_CLUSTERS = 6
 FEWEST_DOSE_ROWS = 50
 FEWEST_EVENTS = 5
 LEAK_ROWS = 5000
+NO_OUTCOME = "the outcome is missing"
 
 
 def load_study(data: Any, spec: Spec, fewest_in_arm: int = 10, exact: Sequence[str] | None = None) -> Study:
     """`exact` is for matching: the columns whose values must agree, if any."""
-    reading = read(data, spec)
+    others = [replace(spec, outcome=name, event=None) for name in spec.negative_controls]
+    return load_studies(data, [spec, *others], fewest_in_arm, exact)[0]
+
+
+def load_studies(data: Any, specs: list[Spec], fewest_in_arm: int, exact: Sequence[str] | None) -> list[Study]:
+    """One reading and one design for specs that differ only in their outcome. The first's shapes the encoding."""
+    spec = specs[0]
+    reading = read(data, replace(spec, negative_controls=tuple(each.outcome for each in specs[1:])))
     source, seen, named, column = reading.source, reading.seen, reading.named, reading.column
     covariates, optional, styles = reading.covariates, reading.optional, dict(reading.styles)
     strata = None if exact is None else Names(source.columns).expand(exact, "exact")
@@ -39,20 +48,29 @@ def load_study(data: Any, spec: Spec, fewest_in_arm: int = 10, exact: Sequence[s
         raise DeconfoundError(f"Cannot match exactly on {listing(lost)}, which is excluded or has another role.")
     check_totals(reading)
     notes = [note for each in reading.notes.values() for note in each]
-    notes += [note for role in MEASURED if role in named for note in check_role(reading, role)]
+    notes += [note for role in named if kind_of(role) in MEASURED for note in check_role(reading, role)]
     treatment, t = roles.read_treatment(*column("treatment"), reading.labels("treatment"), spec)
-    outcome, y = roles.read_outcome(*column("outcome"), reading.labels("outcome"), spec)
+    outcomes = [
+        roles.read_outcome(*column(role), reading.labels(role), each)
+        for role, each in zip((role for role in named if kind_of(role) == "outcome"), specs, strict=True)
+    ]
+    outcome, y = outcomes[0]
     weight = roles.read_weights(*column("weights")) if "weights" in named else np.ones(len(t))
     cluster, crossing = (
         roles.read_clusters(*column(role)[:2]) if role in named else None for role in ("cluster", "second cluster")
     )
     ids = roles.read_ids(column("id")[1]) if "id" in named else None
+    chance = None
+    if spec.propensity is not None:
+        columns = {spec.roles[role]: roles.amounts(*column(role)) for role in named if kind_of(role) == "propensity"}
+        chance = assignment.read_chances(spec.propensity, treatment, columns.__getitem__, len(t))
+    display = _display(spec, source, covariates, [treatment.name, *(each.name for each, _ in outcomes)])
 
     included, exclusions = np.ones(len(t), bool), {}
     for reason, lacking in {
         "the treatment is missing": np.isnan(t),
         "the weight is 0": weight == 0,
-        "the outcome is missing": np.isnan(y) & (spec.missing_outcome == "drop"),
+        NO_OUTCOME: np.isnan([y for _, y in outcomes]).all(0) & (spec.missing_outcome == "drop"),
     }.items():
         if count := int((lacking & included).sum()):
             exclusions[reason] = count
@@ -66,10 +84,11 @@ def load_study(data: Any, spec: Spec, fewest_in_arm: int = 10, exact: Sequence[s
         if exact is not None:  # matching takes no clusters
             exclusions["they are copies of other rows"] = int(copy.sum())
             included[np.flatnonzero(included)[copy]], originals = False, None
-    rows = Rows(t, y, weight, cluster, crossing).only(included)
+    rows = Rows(t, y, weight, cluster, crossing, chance=chance).only(included)
     if rows.cluster is None:  # a cluster holds its rows' copies anyway
         rows = replace(rows, cluster=originals)
-    check_sizes(rows, treatment, outcome, fewest_in_arm)
+    for variable, values in outcomes:
+        check_sizes(replace(rows, y=values[included]), treatment, variable, fewest_in_arm)
 
     # Clusters can be adjusted for only if they hold rows to compare.
     clusters = [
@@ -81,19 +100,49 @@ def load_study(data: Any, spec: Spec, fewest_in_arm: int = 10, exact: Sequence[s
     styles = {name: styles[name] for name in covariates if name in clusters or name not in optional}
     encoded = encode(reading, included, styles, rows, arms=len(treatment.levels), clusters=clusters, strata=strata)
     encoding, rows = encoded.encoding, encoded.rows
-    findings = notes + encoded.findings + _check_leaks(seen, included, encoding, (treatment, t), (outcome, y))
+    notes += encoded.findings
+    if chance is not None:
+        chance, doubts = assignment.checked(rows, treatment)
+        rows, notes = replace(rows, chance=chance), doubts + notes
+    leaked = [
+        _check_leaks(seen, included, encoding, (treatment, t), each) if encoding.features else [] for each in outcomes
+    ]
     names = [covariate.name for covariate in encoding.covariates]
     design = design_of(source, seen.sizes, names, [styles[name] for name in names], encoding, included)
     recodes = {name: reading.recodes[name] for name in names if name in reading.recodes}
     del reading, seen, column  # the sample is as large as the design
     design = design.held()
-    digest = hashlib.sha256(np.concatenate([rows.t, rows.y, rows.weight]).data)
+    digests = [hashlib.sha256(np.concatenate([rows.t, y[included], rows.weight]).data) for _, y in outcomes]
     for block, x in design.blocks():  # this also finds any bad value that the sample missed
         tasks.report("Checking", block.stop / len(rows.t))
-        digest.update(x.data)
+        for digest in digests:
+            digest.update(x.data)
     pa.default_memory_pool().release_unused()
-    outline = Outline(spec, treatment, outcome, encoding, exclusions, digest.hexdigest(), findings, recodes=recodes)
-    return Study(outline, Roster(included, ids, source.index), rows, design, source)
+    roster, studies = Roster(included, ids, source.index), []
+    for each, (outcome, y), digest, found in zip(specs, outcomes, digests, leaked, strict=True):
+        outline = Outline(each, treatment, outcome, encoding, exclusions, digest.hexdigest(), notes + found)
+        outline = replace(outline, recodes=recodes, **display)
+        studies.append(Study(outline, roster, replace(rows, y=y[included]), design, source))
+    return studies
+
+
+def _display(spec: Spec, source: Source, covariates: list[str], measured: list[str]) -> dict[str, Any]:
+    """The outline's labels and order. What the report is to show is checked now, before any training."""
+    names, wanted = Names(source.columns), set(covariates)
+    groups = [names.find(name, "subgroups") for name in spec.subgroups]
+    if wrong := [name for name in groups if name in measured]:
+        raise DeconfoundError(f"Subgroups must be fixed before treatment, so not by {listing(wrong)}.")
+    labels = {name: source.titles[name] for name in (*measured, *covariates, *groups) if name in source.titles}
+    labels |= {names.find(name, "labels"): label for name, label in spec.labels.items()}
+    return {"labels": labels, "order": [n for n in names.expand(spec.covariates, "covariates") if n in wanted]}
+
+
+def without_missing_outcomes(study: Study) -> Study:
+    seen, outline = study.rows.observed, study.outline
+    if seen.all():
+        return study
+    exclusions = outline.exclusions | {NO_OUTCOME: outline.exclusions.get(NO_OUTCOME, 0) + int((~seen).sum())}
+    return replace(study, outline=replace(outline, exclusions=exclusions)).only(seen)
 
 
 def check_sizes(rows: Rows, treatment: Variable, outcome: Variable, fewest_in_arm: int) -> None:

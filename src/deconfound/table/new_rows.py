@@ -37,7 +37,7 @@ def new_rows(data: Any, outline: Outline) -> NewRows:
     covariates = {names.find(c.name, "a covariate of the model"): c for c in encoding.covariates}
     recodes = {name: _recode(c, outline.recodes.get(c.name), source.labels.get(name)) for name, c in covariates.items()}
     source = recoding.recoded(source, {name: recode for name, recode in recodes.items() if recode != Recode()})
-    seen = survey(source, [], list(covariates))
+    seen = survey(source, [], list(covariates) or source.columns[:1])
     known = {name: covariate.style for name, covariate in covariates.items()}
     categorical = {name for name in known if known[name] == parsing.LEVELS}
     styles = parsing.styles_of(seen.sample, categorical, known, semicolons=source.semicolons)

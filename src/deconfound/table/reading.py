@@ -11,9 +11,9 @@ from deconfound.table.design import Survey, survey
 from deconfound.table.formats import open_source
 from deconfound.table.recoding import Recode
 from deconfound.table.source import Source
-from deconfound.table.spec import Names, Spec, resolve
+from deconfound.table.spec import Names, Spec, kind_of, resolve
 
-MEASURED = ("treatment", "outcome", "weights")
+MEASURED = ("treatment", "outcome", "weights", "propensity")
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def read(data: Any, spec: Spec, doubts: dict[str, str] | None = None) -> Reading
     limits.check_columns(len(covariates))
     limits.check_rows(source.rows or 0)
     limits.check_memory(100 * (source.rows or 0), "Reading this table")
-    role_of = {name: role for role, name in named.items()}
+    role_of = {name: kind_of(role) for role, name in named.items()}
     codes = {name for name, role in role_of.items() if role not in MEASURED} - (set(covariates) - optional)
     declared = _declared(spec, source.columns, codes)
     notes = {name: [note] for name, note in source.notes.items()}
@@ -81,7 +81,7 @@ def _declared(spec: Spec, columns: list[str], codes: set[str]) -> dict[str, tupl
 
 def _is_measured(role: str, column: parsing.Column, spec: Spec) -> bool:
     """A treatment of '5 mg' and '10 mg' has arms unless it is declared a dose, but 00 and 01 are numbers."""
-    if role == "weights" or (role == "treatment" and spec.treatment_type == "continuous"):
+    if role in ("weights", "propensity") or (role == "treatment" and spec.treatment_type == "continuous"):
         return True
     if role not in MEASURED or not cells.is_text(column) or pa.types.is_dictionary(column.type):
         return False

@@ -19,6 +19,7 @@ class Rows:
     cluster: np.ndarray | None  # the independent units, which folds keep whole
     crossing: np.ndarray | None = None  # a second clustering, across the first
     groups: np.ndarray | None = None  # (row, grouping): levels that each have an effect of their own
+    chance: np.ndarray | None = None  # (row, arm): an experiment's known assignment
 
     @property
     def observed(self) -> np.ndarray:
@@ -26,7 +27,8 @@ class Rows:
 
     def only(self, wanted: np.ndarray) -> "Rows":
         cluster, crossing = (None if c is None else pd.factorize(c[wanted])[0] for c in (self.cluster, self.crossing))
-        weight, groups = self.weight[wanted], None if self.groups is None else self.groups[wanted]
+        weight = self.weight[wanted]
+        groups, chance = (None if each is None else each[wanted] for each in (self.groups, self.chance))
         # Rounded, so that rescaling the weights changes no digit.
         weight = np.float32(weight / weight.mean()).astype(float)
-        return Rows(self.t[wanted], self.y[wanted], weight, cluster, crossing, groups)
+        return Rows(self.t[wanted], self.y[wanted], weight, cluster, crossing, groups, chance)

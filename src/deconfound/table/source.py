@@ -43,6 +43,7 @@ class Source:
     pieces: Sequence[Piece]
     rows: int | None = None  # if known without reading
     labels: dict[str, dict[Any, str]] = field(default_factory=dict)  # each column's value labels, by code
+    titles: dict[str, str] = field(default_factory=dict)  # and its own label
     index: pd.Index | None = None
     notes: dict[str, Finding] = field(default_factory=dict)  # what to tell whoever uses a column
     semicolons: bool = False  # between fields, as where numbers have decimal commas

@@ -73,6 +73,10 @@ class Spec:
         named = {role: getattr(self, role) for role in ("treatment", "outcome", "weights", "cluster", "id")}
         if isinstance(self.cluster, tuple):
             named["cluster"], named["second cluster"] = self.cluster
+        named |= {f"outcome {k}": name for k, name in enumerate(self.negative_controls, 2)}
+        chances = self.propensity.values() if isinstance(self.propensity, dict) else [self.propensity]
+        columns = dict.fromkeys(each for each in chances if isinstance(each, str))
+        named |= {f"propensity {k}": name for k, name in enumerate(columns, 1)}
         return {role: name for role, name in named.items() if name is not None}
 
     @property
@@ -83,6 +87,11 @@ class Spec:
     @property
     def clusters(self) -> list[str]:
         return [name for role, name in self.roles.items() if role.endswith("cluster")]
+
+
+def kind_of(role: str) -> str:
+    """A role without the number that tells several of its kind apart."""
+    return role.rstrip(" 0123456789")
 
 
 def as_names(names: str | Iterable[str] | None) -> tuple[str, ...]:
@@ -185,18 +194,18 @@ def resolve(spec: Spec, columns: Sequence[str]) -> tuple[dict[str, str], list[st
     for role, column in roles.items():
         twins = [other for other in roles if roles[other] == column and other != role]
         if twins and {role, *twins} not in ({"cluster", "id"}, {"second cluster", "id"}):
-            raise DeconfoundError(f"Column {column!r} cannot be both the {role} and the {twins[0]}.")
+            raise DeconfoundError(f"Column {column!r} cannot be both the {kind_of(role)} and the {kind_of(twins[0])}.")
     excluded = set(names.expand(spec.exclude, "exclude"))
     by_name = {names.find(name, "covariates") for name in spec.covariates if not names.is_pattern(name)}
-    for role in ("treatment", "outcome"):
-        if roles.get(role) in by_name - excluded:
+    for role, column in roles.items():
+        if kind_of(role) in ("treatment", "outcome") and column in by_name - excluded:
             raise DeconfoundError(
-                f"{roles[role]!r} is the {role}, so it cannot also be a covariate. Take it out of covariates."
+                f"{column!r} is the {kind_of(role)}, so it cannot also be a covariate. Take it out of covariates."
             )
     clusters = {column for role, column in roles.items() if role.endswith("cluster")}
     skipped = excluded | (set(roles.values()) - by_name - clusters)
     covariates = [names.find(c, "covariates") for c in names.expand(spec.covariates, "covariates") if c not in skipped]
-    if not covariates:
+    if not covariates and spec.propensity is None:
         raise DeconfoundError("No covariates are left once the other roles and `exclude` are taken out.")
     # Sorted, so that the order of the table's columns cannot change a digit.
     covariates.sort(key=lambda c: (plain(c), c))

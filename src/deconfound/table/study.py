@@ -1,7 +1,7 @@
 """A validated study: who is analysed, with what treatment, outcome and covariates."""
 
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -30,6 +30,8 @@ class Outline:
     digest: str
     findings: list[Finding]
     recodes: dict[str, Recode] = field(default_factory=dict)  # of the covariates, for new rows
+    labels: dict[str, str] = field(default_factory=dict)  # names for display, by column
+    order: list[str] = field(default_factory=list)  # the covariates as the user gave them; empty if unknown
 
     def shareable(self, _: Encoding) -> Self:
         """Without the value labels that name rare levels, or levels that no row had."""
@@ -62,10 +64,12 @@ class Study:
     rows: Rows
     design: Design
     source: Source
+    lender: Any = None  # another outcome's nuisance models on these very rows, whose treatment model serves again
 
-    def only(self, wanted: np.ndarray) -> Self:
+    def only(self, wanted: np.ndarray) -> "Study":
         """Some of the analysed rows, in memory."""
         included = self.roster.included.copy()
         included[self.roster.included] = wanted
         design = Design.of_matrix(self.design.take(np.flatnonzero(wanted)), self.outline.encoding)
-        return replace(self, roster=replace(self.roster, included=included), rows=self.rows.only(wanted), design=design)
+        roster = replace(self.roster, included=included)
+        return Study(self.outline, roster, self.rows.only(wanted), design, self.source)

@@ -38,6 +38,8 @@ def refuse_separation(study: Study, propensity: np.ndarray, in_sample_columns: i
 def propensity_of(study: Study, treatment: Stacked) -> tuple[np.ndarray, np.ndarray]:
     """Each row's calibrated chance of each arm, and the calibration for new rows."""
     rows, chances = study.rows, treatment.predictions()
+    if rows.chance is not None:
+        return rows.chance, np.r_[1.0, np.zeros(chances.shape[1])]
     refuse_separation(study, chances)
     calibration = blend.calibration(chances, rows.t.astype(int), rows.weight)
     within = rows.groups is not None
@@ -53,7 +55,7 @@ def aipw_of(
         rows=study.rows,
         outcomes=outcomes,
         propensity=propensity,
-        floor=floors(study.rows, propensity, estimand, control),
+        floor=floors(study.rows, propensity, estimand, control) * (study.rows.chance is None),
         response=response,
         estimand=estimand,
         control=control,
@@ -66,15 +68,18 @@ def corrected(study: Study, nuisance: Nuisance, n_jobs: int | None) -> tuple[AIP
     """The correction of the held-out predictions, and a predictor that has learned from it."""
     units, outcome = nuisance.units, nuisance.outcome
     control, binary = study.outline.treatment.chosen, bool(study.outline.outcome.levels)
+    experiment = study.rows.chance is not None  # then nothing confounds, and the interval holds whatever the models
     (propensity, calibration), raw = propensity_of(study, nuisance.treatment), outcome.predictions()
     shrinkage = Shrinkage.fit(raw, propensity, nuisance.prepared.calm, control=control, binary=binary)
-    hidden = hidden_confounding(nuisance.probe(study)) if study.outline.encoding.blank else None
+    hidden = hidden_confounding(nuisance.probe(study)) if study.outline.encoding.blank and not experiment else None
     (learners, weights), shrunk = outcome.rivals(), shrinkage(raw, propensity)
     rivals = [outcome.fit.held_out[:, m].mean(0) for m in learners]
     rivals += [shrinkage(outcome.predictions(r), propensity) for r in range(len(weights) - len(learners))]
     gaps = [np.float32(units.scale * np.sqrt(w) * (rival - shrunk)) for rival, w in zip(rivals, weights, strict=True)]
     aipw = aipw_of(study, units.restore(shrunk), propensity, response=nuisance.response, inflation=nuisance.inflation)
-    aipw = replace(aipw, blanks=blanks_of(study, hidden, n_jobs) if hidden else None, rivals=np.array(gaps)).targeted()
+    aipw = replace(
+        aipw, blanks=blanks_of(study, hidden, n_jobs) if hidden else None, rivals=None if experiment else np.array(gaps)
+    ).targeted()
     return aipw, ArmPredictor(
         outcome.ensemble(),
         nuisance.treatment.ensemble(),
@@ -99,10 +104,15 @@ def fit_aipw(study: Study, nuisance: Nuisance, n_jobs: int | None) -> Fit:
         predictor = replace(predictor, shrinkage=shrinkage, level=float(level))
     raw = nuisance.outcome.predictions()
     scores = aipw.scores(cate=scale * (raw[:, treated] - raw[:, [control]]), folds=nuisance.folds)
-    steps = [*nuisance.steps(), finding("propensity_calibrated"), finding("aipw", bound=float(weight_bound(rows)))]
+    estimated = [finding("propensity_calibrated"), finding("aipw", bound=float(weight_bound(rows)))]
+    steps = nuisance.steps() + (estimated if rows.chance is None else [finding("aipw_unbounded")])
     steps += [finding("targeted")] * aipw.binary + design_steps(study, blanks_corrected=aipw.blanks is not None)
-    steps.append(finding("influence_variance", inflation=nuisance.inflation, drift=bool(np.any(scores.drift))))
-    findings = assumed(study, nuisance) + grouped.between_clusters(study, aipw.residual, scores.treatment_residual)
+    findings = assumed(study, nuisance)
+    if rows.chance is None:
+        steps.append(finding("influence_variance", inflation=nuisance.inflation, drift=bool(np.any(scores.drift))))
+        findings += grouped.between_clusters(study, aipw.residual, scores.treatment_residual)
+    else:
+        steps.append(finding("experiment_variance"))
     answer = Answer([means], crude(study.outline, rows), steps, findings, learners=nuisance.table())
     return Fit(
         answer, scores, predictor, effects, nuisance=nuisance, egm=nuisance.egm, probe=partial(nuisance.probe, study)

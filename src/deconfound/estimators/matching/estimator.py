@@ -75,6 +75,7 @@ def _check(method: Matching, study: Study) -> None:
     for what, refused in {
         f"a dose, and {outline.treatment.name!r} is continuous": arms == 0,
         f"more than two arms, and {outline.treatment.name!r} has {arms}": arms > 2,
+        "a known propensity": spec.propensity is not None,
         "sampling weights": spec.weights is not None,
         "clusters": spec.cluster is not None or (study.rows.cluster is not None and study.rows.groups is None),
         f"free text, as in {listing(texts)}, unless it is excluded": bool(texts),

@@ -14,6 +14,7 @@ from deconfound.nuisance.fitting import fit_nuisance, response_weights
 from deconfound.nuisance.folds import assign_folds
 from deconfound.nuisance.preparation import prepare
 from deconfound.nuisance.swaps import Probe
+from deconfound.table.loading import without_missing_outcomes
 from deconfound.table.study import Study
 
 FOLDS, PROBE_ROWS = 5, 4000
@@ -28,8 +29,7 @@ def with_outcomes(study: Study, n_jobs: int | None) -> Study:
     problem, rng = prepare(study, n_jobs).problem, np.random.default_rng(outline.spec.seed)
     folds = assign_folds(study.rows, problem.coding, bool(outline.outcome.levels), FOLDS, rng)
     rows = replace(study.rows, weight=response_weights(problem, seen, folds[None], rng=rng, n_jobs=n_jobs))
-    exclusions = outline.exclusions | {"the outcome is missing": int((~seen).sum())}
-    return replace(study, rows=rows, outline=replace(outline, exclusions=exclusions)).only(seen)
+    return without_missing_outcomes(replace(study, rows=rows))
 
 
 def quick_probe(study: Study, n_jobs: int | None) -> Probe | None:

@@ -1,7 +1,8 @@
 """The one place where a finding gets its words.
 
-Each module's `WORDS` gives a code a template in `str.format`'s language, or a function of the facts. Templates have some formats of their
-own: `:list` quotes names, `:names` joins them unquoted, `:p` gives a p-value, and `:upper` capitals.
+Each module's `WORDS` gives a code a template in `str.format`'s language, or a function of the facts. Templates have
+some formats of their own: `:list` quotes names, `:names` joins them unquoted, `:p` gives a p-value, and `:upper`
+capitals.
 """
 
 import logging

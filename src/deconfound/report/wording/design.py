@@ -1,0 +1,25 @@
+"""Words for experiments and negative controls."""
+
+from collections.abc import Callable
+
+
+def _mismatch(arm: str, rows: int, expected: float, everyone: bool) -> str:
+    return (
+        f"The arms' counts do not fit the stated propensity: {rows:,} rows{'' if everyone else ' with a high chance'} "
+        f"are in the arm {arm!r}, where about {expected:,.0f} were expected (p < 0.001). If rows were lost or assigned "
+        "otherwise than stated, the estimate may be biased."
+    )
+
+
+WORDS: dict[str, str | Callable[..., str]] = {
+    "assignment_mismatch": _mismatch,
+    "propensity_known": "The chances of treatment were known from the design, and were used as given.",
+    "aipw_unbounded": "The estimator was augmented inverse probability weighting (AIPW), with weights normalised in "
+    "each arm.",
+    "experiment_variance": "Standard errors come from the influence function.",
+    "controls_failed": "A negative control failed: the treatment appears to affect {names:list}, which it cannot have "
+    "caused. Some confounding remains, and may bias this estimate too.",
+    "controls_passed": "No effect was found on {names:list}, which the treatment cannot have caused. That does not "
+    "rule out a bias as large as the interval allows, or a confounder that leaves the negative controls alone.",
+    "controls_untested": "With no standard errors there is no test. Each negative control's effect should be near 0.",
+}

@@ -1,0 +1,52 @@
+"""Run an estimator on each outcome of a study."""
+
+import os
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from deconfound import __version__
+from deconfound.analysis import Analysis, Origin, Provenance
+from deconfound.estimators.fit import Estimator, Fit
+from deconfound.family import Family
+from deconfound.report.wording import log
+from deconfound.table.loading import load_studies, without_missing_outcomes
+from deconfound.table.spec import Spec, plain
+from deconfound.table.study import Study
+
+LIBRARIES = ("jax", "lightgbm", "numpy", "optax", "pandas", "pyarrow", "scikit-learn", "scipy")
+
+
+def _studies(data: Any, specs: list[Spec], estimator: Estimator) -> list[Study]:
+    """A negative control that is named as a covariate stays one, so its own check reads the table without it."""
+    named, controls = set(map(plain, specs[0].covariates)), specs[0].negative_controls
+    apart = [spec for spec in specs if spec.outcome in controls and plain(spec.outcome) in named]
+    batches = [[spec for spec in specs if spec not in apart]]
+    for spec in apart:
+        others = (name for name in controls if plain(name) not in named)
+        batches.append([replace(spec, exclude=(*spec.exclude, *others, spec.outcome))])
+    return [each for batch in batches for each in load_studies(data, batch, estimator.fewest_in_arm, estimator.exact)]
+
+
+def analyse(data: Any, specs: list[Spec], method: str, estimator: Estimator, *, n_jobs: int | None) -> Family:
+    """`specs` has the outcomes', and then the negative controls'."""
+    studies = _studies(data, specs, estimator)
+    log(studies[0].outline.findings)  # said now, while the run can still be stopped
+    path = Path(data).expanduser().absolute() if isinstance(data, str | os.PathLike) else None
+    versions = {"deconfound": __version__} | {library: version(library) for library in LIBRARIES}
+    provenance = Provenance(method, estimator.kind, path.name if path else None, versions)
+    analyses, fits = {}, dict[int, Fit]()
+    for study in studies:
+        study = without_missing_outcomes(study) if study.outline.spec.missing_outcome == "drop" else study
+        study = estimator.population(study, n_jobs)
+        first = fits.get(id(study.design))
+        fit = estimator.fit(replace(study, lender=first and first.nuisance), n_jobs)
+        fits.setdefault(id(study.design), fit)
+        analyses[study.outline.spec.outcome] = Analysis.of(Origin(study, estimator, fit, path), provenance, n_jobs)
+    if controls := {name: analyses.pop(name) for name in specs[0].negative_controls}:
+        check = Family.of(controls, studies[0]).as_negative_controls()
+        for analysis in analyses.values():
+            analysis.tables["negative_controls"] = check
+            analysis.answer.findings.extend(each for each in check.findings if each.code == "controls_failed")
+    return Family.of(analyses, studies[0])
