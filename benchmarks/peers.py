@@ -28,7 +28,7 @@ def doubleml(x, t, y):
     return model.coef[0], model.confint().to_numpy()[0], effects
 
 
-def _forest(x, t, y, discrete):
+def forest(x, t, y, discrete):
     from econml.dml import CausalForestDML
 
     regressor, classifier = _boosters()
@@ -38,7 +38,7 @@ def _forest(x, t, y, discrete):
 
 
 def causal_forest(x, t, y):
-    model = _forest(x, t, y, True)
+    model = forest(x, t, y, True)
     ate, error = model.ate_.item(), model.ate_stderr_.item()
     return ate, (ate - 1.96 * error, ate + 1.96 * error), model.effect(x)
 
@@ -49,7 +49,7 @@ def _line(slopes, t, y):
 
 
 def causal_forest_curve(x, t, y):
-    return _line(_forest(x, t, y, False).effect(x), t, y)
+    return _line(forest(x, t, y, False).effect(x), t, y)
 
 
 def doubleml_curve(x, t, y):

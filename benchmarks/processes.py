@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import resource
 import subprocess
 import sys
 import tempfile
@@ -10,10 +11,15 @@ import time
 from pathlib import Path
 
 
+def _cpu_of_children():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def timed(command, limit=None, **environment):
-    """Seconds, peak resident gigabytes, and the JSON object that ends the output, if any."""
+    """Wall and CPU seconds, peak resident gigabytes, and the JSON object that ends the output, if any."""
     with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryFile("w+") as output:
-        start = time.perf_counter()
+        start, cpu = time.perf_counter(), _cpu_of_children()
         settings = os.environ | {"XDG_CACHE_HOME": cache} | environment  # nothing is compiled yet
         child = subprocess.Popen([str(word) for word in command], stdout=output, env=settings)
         peak = 0  # the kernel's figure at exit would count this process's own peak as the child's
@@ -22,8 +28,9 @@ def timed(command, limit=None, **environment):
             peak = int(found[1]) if found else peak
             if limit and time.perf_counter() - start > limit:
                 child.kill()
-            time.sleep(0.02)
-        row = {"seconds": time.perf_counter() - start, "gigabytes": peak * 1024 / 1e9}
+            time.sleep(0.01)
+        seconds = time.perf_counter() - start
+        row = {"seconds": seconds, "cpu_seconds": _cpu_of_children() - cpu, "gigabytes": peak * 1024 / 1e9}
         if status and limit:
             return row | {"gave_out": True}
         if status:
