@@ -4,14 +4,15 @@ Threads are the default: JAX, LightGBM and NumPy release the interpreter, and th
 data and one compiled program. A joblib backend chosen by the caller, such as Dask's, wins.
 """
 
+import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import TypeVar
 
-from joblib import Parallel, delayed
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 Listener = Callable[[str, float], None]
@@ -54,6 +55,23 @@ class _Run:
         finally:
             _stopped.reset(token)
 
+    def each(self, tasks: Sequence[Callable[[], T]], n_jobs: int | None) -> Iterable[tuple[int, T]]:
+        """In any order. A lone task is spared joblib, which looks for results only every 10 ms."""
+        if len(tasks) == 1:
+            return [self(0, tasks[0])]
+        from joblib import Parallel, delayed
+
+        pool = Parallel(
+            -1 if n_jobs is None else n_jobs, prefer="threads", batch_size=1, return_as="generator_unordered"
+        )
+        return pool(delayed(self)(*item) for item in enumerate(tasks))
+
+
+@lru_cache(1)
+def _libraries(modules: int) -> ThreadpoolController:
+    """Finding them takes longer than scoring a row, and only an import can add one."""
+    return ThreadpoolController()
+
 
 class _OneBlasThread:
     """The limit is the whole process's, so runs that overlap share one, and the last to end lifts it."""
@@ -64,7 +82,7 @@ class _OneBlasThread:
     def __enter__(self) -> None:
         with self._lock:
             if not self._runs:
-                self._limits = threadpool_limits(1, "blas")
+                self._limits = _libraries(len(sys.modules)).limit(limits=1, user_api="blas")
             self._runs += 1
 
     def __exit__(self, *_: object) -> None:
@@ -84,11 +102,8 @@ def run(stage: str, tasks: Sequence[Callable[[], T]], n_jobs: int | None) -> Ite
     waiting: dict[int, T] = {}
     try:
         with _one_blas_thread:
-            pool = Parallel(
-                -1 if n_jobs is None else n_jobs, prefer="threads", batch_size=1, return_as="generator_unordered"
-            )
             done = 0
-            for count, (number, result) in enumerate(pool(delayed(call)(*item) for item in enumerate(tasks)), 1):
+            for count, (number, result) in enumerate(call.each(tasks, n_jobs), 1):
                 report(stage, count / len(tasks))
                 waiting[number] = result
                 while done in waiting and done < len(tasks) - 1:

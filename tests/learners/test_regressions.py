@@ -1,5 +1,6 @@
 import gc
 import tracemalloc
+from dataclasses import replace
 
 import lightgbm
 import numpy as np
@@ -119,3 +120,12 @@ def test_a_forest_predicts_what_lightgbm_does_even_on_a_threshold(leaves):
     treatments = [x[:, 3:], -x[:, 3:]]
     expected = [booster.predict(np.hstack([x[:, :3], t]), num_threads=1) for t in treatments]
     assert np.allclose(Forest.parse(booster.model_to_string(), 3)(x[:, :3], treatments), expected, 0, 1e-12)
+
+
+def test_trees_do_not_memorise_clusters():
+    rng, cluster = np.random.default_rng(0), np.arange(4000) % 200
+    task = task_of(rng.normal(size=(200, 5))[cluster], rng.normal(rng.normal(size=200)[cluster]))
+    naive, aware = (
+        Trees.fit(each, Linear.fit(each)).text.count("Tree=") for each in (task, replace(task, cluster=cluster))
+    )
+    assert aware < 15 < 50 < naive

@@ -1,7 +1,12 @@
 """Turn the learners' held-out predictions into one: stacking weights, calibration and shrinkage."""
 
 import numpy as np
-from scipy.special import log_softmax, softmax
+
+
+def _softmax(logs: np.ndarray) -> np.ndarray:
+    """Along the first axis, which NumPy sums many times faster than a short last one."""
+    powers = np.exp(logs - logs.max(0))
+    return powers / powers.sum(0)
 
 
 def _nonnegative(gram: np.ndarray, moment: np.ndarray) -> np.ndarray:
@@ -60,7 +65,7 @@ def shrinkage(slope: float, std_error: float) -> float:
     """
     shares = np.linspace(0, 1, 101)
     prior = np.r_[99, np.ones(99), 99]
-    believed = float(shares @ softmax(np.log(prior) - 0.5 * ((shares - slope) / max(std_error, 1e-9)) ** 2))
+    believed = float(shares @ _softmax(np.log(prior) - 0.5 * ((shares - slope) / max(std_error, 1e-9)) ** 2))
     return believed if believed > 0.1 else 0.0
 
 
@@ -69,18 +74,18 @@ def calibration(chances: np.ndarray, arm: np.ndarray, weight: np.ndarray) -> np.
     from scipy.optimize import minimize
 
     stride = 1 + len(weight) // 500_000
-    logs, arm, weight = np.log(chances[::stride].clip(1e-9)), arm[::stride], weight[::stride]
-    actual = np.eye(logs.shape[1])[arm]
+    logs, arm, weight = np.log(chances[::stride].T.clip(1e-9), dtype=float, order="C"), arm[::stride], weight[::stride]
+    actual = arm == np.arange(len(logs))[:, None]
 
     def loss(coef: np.ndarray) -> tuple[float, np.ndarray]:
-        fitted = log_softmax(coef[0] * logs + coef[1:], axis=1)
-        gradient = weight[:, None] * (np.exp(fitted) - actual)
-        value = -weight @ (fitted * actual).sum(1) + 2 * (coef[0] - 1) ** 2
-        return value / len(arm), np.r_[(gradient * logs).sum() + 4 * (coef[0] - 1), gradient.sum(0)] / len(arm)
+        fitted = _softmax(coef[0] * logs + coef[1:, None])
+        gradient = weight * (fitted - actual)
+        value = -weight @ np.log((fitted * actual).sum(0) + 1e-300) + 2 * (coef[0] - 1) ** 2
+        return value / len(arm), np.r_[np.vdot(gradient, logs) + 4 * (coef[0] - 1), gradient.sum(1)] / len(arm)
 
-    start, bounds = np.r_[1.0, np.zeros(logs.shape[1])], [(0, 3), *[(None, None)] * logs.shape[1]]
+    start, bounds = np.r_[1.0, np.zeros(len(logs))], [(0, 3), *[(None, None)] * len(logs)]
     return minimize(loss, start, jac=True, bounds=bounds, tol=1e-12).x
 
 
 def calibrated(chances: np.ndarray, coef: np.ndarray) -> np.ndarray:
-    return softmax(coef[0] * np.log(chances.clip(1e-9)) + coef[1:], axis=1)
+    return _softmax(coef[0] * np.log(chances.T.clip(1e-9), order="C") + coef[1:, None]).T

@@ -86,6 +86,9 @@ class _Search:
         some = columns[:, :SHAPE_ROWS]
         ends = (some == some.min(1, keepdims=True)) | (some == some.max(1, keepdims=True))
         self.two_valued, self.bendable = ends.all(1).tolist(), np.flatnonzero(~ends.all(1))
+        self.lines: list[Term] = [  # each column's simplest term, which is first on its menu
+            ((j, OVER, low) if self.two_valued[j] else (j, POWER, 1.0),) for j, low in enumerate(some.min(1).tolist())
+        ]
         self.probes = np.empty((len(columns) + 2 * len(self.bendable), len(y)), np.float32)
         lines, bends, waves = np.split(self.probes, [len(columns), len(columns) + len(self.bendable)])
         lines[:] = columns
@@ -282,7 +285,7 @@ def search(columns: np.ndarray, covariates: int, y: np.ndarray, weight: np.ndarr
     """Terms for predicting `y`, among them the treatment's own columns, which are always kept."""
     state = _Search(columns, covariates, y, weight)
     treatment = range(covariates, len(columns))
-    fixed: list[Term] = [(), *((state.menu(j).factors[0],) for j in treatment)]
+    fixed: list[Term] = [(), *state.lines[covariates:]]
     arms = [(state.menu(j).factors[1],) for j in treatment if state.two_valued[j]]
     chosen: list[Term] = []
     tried: set[Offer] = set()
@@ -293,9 +296,9 @@ def search(columns: np.ndarray, covariates: int, y: np.ndarray, weight: np.ndarr
         # Each chosen term offers to swap one factor, to take on another, or to meet the treatment.
         swaps = _swaps(chosen)
         parents = [*fixed, *arms, *chosen, *(parent for parent, _ in swaps)]
-        parents += [(state.menu(j).factors[0],) for _, j in swaps]
-        if round_ in (1, 2):  # products whose columns do nothing alone
-            parents += [(state.menu(j).factors[0],) for j in range(covariates if covariates <= ALL_PAIRS else 0)]
+        parents += [state.lines[j] for _, j in swaps]
+        if round_ in (1, 2) and covariates <= ALL_PAIRS:  # products whose columns do nothing alone
+            parents += state.lines[:covariates]
         parents = [term for term in dict.fromkeys(parents) if len(term) < 3]
         offers = state.scan(parents, residual) + [((), j) for j in treatment]
         offers += [offer for offer in [*swaps, *product(chosen, treatment)] if offer not in tried]

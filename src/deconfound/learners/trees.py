@@ -14,7 +14,7 @@ from deconfound.learners.sample import Task
 from deconfound.learners.splines import Splines
 from deconfound.records import saved_as
 
-MOST_TREES, FEWEST_COLUMNS, SCREEN_ROWS = 300, 15, 20_000
+MOST_TREES, FEWEST_COLUMNS, FEWEST_CLUSTERS, SCREEN_ROWS = 300, 15, 20, 20_000
 
 
 def _promising(task: Task, offset: np.ndarray) -> np.ndarray:
@@ -38,6 +38,16 @@ def _promising(task: Task, offset: np.ndarray) -> np.ndarray:
     return np.sort(np.argsort(-score, kind="stable")[: max(FEWEST_COLUMNS, count)])
 
 
+def _held_out(task: Task) -> np.ndarray:
+    """About a sixth of the rows: in whole clusters, or trees that only memorise those would seem to help."""
+    held = np.arange(len(task.y)) < min(len(task.y) // 6, 10_000)
+    if task.cluster is None or len(clusters := np.unique(task.cluster)) < FEWEST_CLUSTERS:
+        return held
+    some = np.random.default_rng(task.seed).choice(clusters, 1 + int(held.mean() * len(clusters)), replace=False)
+    whole = np.isin(task.cluster, some)
+    return whole if whole.mean() < 0.5 else held
+
+
 @saved_as("trees")
 @dataclass(frozen=True)
 class Trees:
@@ -53,7 +63,7 @@ class Trees:
 
         offset = next(start.predict(task.x, [task.t]))
         columns = _promising(task, offset)
-        features, held = np.hstack([task.x.take(columns, 1), task.t]), min(len(task.y) // 6, 10_000)
+        features, held = np.hstack([task.x.take(columns, 1), task.t]), _held_out(task)
         settings = {
             "objective": "binary" if task.binary else "l2",
             "learning_rate": float(np.clip(0.1 * (len(task.y) / 1000) ** 0.25, 0.1, 0.25)),
@@ -73,7 +83,7 @@ class Trees:
             lightgbm.Dataset(
                 features[rows], task.y[rows], weight=task.weight[rows], init_score=offset[rows], params=settings
             )
-            for rows in (slice(held, None), slice(held))
+            for rows in (~held, held)
         )
         booster = lightgbm.Booster(settings, fit).add_valid(check.set_reference(fit), "check")
         best, least = 0, booster.eval_valid()[0][2]

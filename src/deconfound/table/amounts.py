@@ -33,14 +33,17 @@ def is_amount(style: str) -> bool:
     return style.partition(" ")[0] in PATTERNS
 
 
-def castable(text: Column) -> bool:
-    """Whether all are plain numbers. A failed cast is slow, so the first few go ahead."""
+def as_doubles(text: Column) -> Column | None:
+    """None unless all are plain numbers. A failed cast is slow, so the first few go ahead."""
     try:
         text[:100].cast(pa.float64())
-        text.cast(pa.float64())
+        return text.cast(pa.float64())
     except pa.ArrowInvalid:
-        return False
-    return True
+        return None
+
+
+def castable(text: Column) -> bool:
+    return as_doubles(text) is not None
 
 
 def _with_points(text: Column) -> Column | None:
@@ -72,9 +75,8 @@ def _marks(digits: Column) -> list[str]:
 def bare_styles(text: Column) -> list[str]:
     """The styles that fit every value, if all are numbers with no unit. `text` is folded and has no nulls."""
     if castable(text):
-        if not pc.any(pc.match_substring(text, ".")).as_py():
-            return [POINT]
-        return [POINT, COMMA] if COMMA in _marks(text[:100]) and COMMA in _marks(text) else [POINT]
+        grouped = share(text[:100], PATTERNS[COMMA]) == 1 and pc.any(pc.match_substring(text, ".")).as_py()
+        return [POINT, COMMA] if grouped and COMMA in _marks(text) else [POINT]
     if POINT not in _marks(text[:100]) and _with_points(text) is not None:
         return [COMMA]
     return _marks(_ungrouped(text)) if _marks(_ungrouped(text[:100])) else []

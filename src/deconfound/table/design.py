@@ -14,7 +14,7 @@ from deconfound.table.encoding import Encoding
 from deconfound.table.formats import ParquetPiece
 from deconfound.table.limits import check_rows
 from deconfound.table.recoding import RecodedPiece
-from deconfound.table.source import Piece, Source
+from deconfound.table.source import HeldPiece, Piece, Source
 
 HELD_CELLS = 128_000_000  # half a gigabyte
 SAMPLE_CELLS = 32_000_000  # how much of a table decides its encoding
@@ -97,11 +97,16 @@ class Design:
                 done += len(x)
         return out
 
-    def held(self) -> "Design":
-        """The same rows in memory, if they are few enough."""
+    def held(self, table: pa.Table | None = None) -> "Design":
+        """The same rows in memory, if they are few enough. Given the source as a `table`, it is not read again."""
         if self.shape[0] * self.shape[1] > HELD_CELLS:
             return self
-        return replace(self, parts=[replace(part, held=list(part.blocks())) for part in self.parts])
+        parts, done = [], 0
+        for part in self.parts:
+            read = part if table is None else replace(part, piece=HeldPiece(table.slice(done, len(part.keep))))
+            parts.append(replace(part, held=list(read.blocks())))
+            done += len(part.keep)
+        return replace(self, parts=parts)
 
 
 @dataclass(frozen=True)
@@ -112,6 +117,11 @@ class Survey:
     sample: pa.Table  # some rows of all columns
     sampled: np.ndarray  # the numbers of those rows
     sizes: list[int]  # rows in each piece
+
+    @property
+    def complete(self) -> pa.Table | None:
+        """The sample, if it has every row."""
+        return self.sample if len(self.sample) == sum(self.sizes) else None
 
 
 def survey(source: Source, whole: list[str], others: list[str]) -> Survey:
@@ -144,8 +154,10 @@ def survey(source: Source, whole: list[str], others: list[str]) -> Survey:
 
 def _every(stride: int, numbers: np.ndarray, batch: pa.Table) -> tuple[np.ndarray, pa.Table]:
     """About one row in `stride`, by a hash: even steps would split every small group of neighbouring rows."""
+    if stride == 1:
+        return numbers, batch
     mask = pd.util.hash_array(numbers) % np.uint64(stride) == 0
-    return (numbers, batch) if mask.all() else (numbers[mask], batch.filter(mask))
+    return numbers[mask], batch.filter(mask)
 
 
 def design_of(

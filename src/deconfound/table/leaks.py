@@ -4,12 +4,12 @@ import re
 
 import numpy as np
 from scipy.sparse import csr_matrix
-from scipy.stats import rankdata
 
 from deconfound.errors import DeconfoundError, listing
 from deconfound.findings import Finding, finding
 from deconfound.table import parsing, words
 from deconfound.table.encoding import Covariate, Encoding
+from deconfound.table.ranks import ranked
 from deconfound.table.source import UNNAMED
 
 FEWEST_ROWS = 20  # below this, anything can separate anything by chance
@@ -29,20 +29,21 @@ def is_identifier(covariate: Covariate, column: parsing.Column, sampled_share: f
         return filled >= FEWEST_FILLED and filled - len(covariate.levels) < 0.05 * sampled_share * filled
     if covariate.style not in parsing.PATTERNS or parsing.is_date(column):
         return False
-    values = parsing.numbers(covariate.name, column, covariate.style)
-    if (values != np.round(values)).any() or len(np.unique(values)) < len(values):
-        return False
+    for rows in (column[:100], column):  # the first few settle nearly every column
+        values = parsing.numbers(covariate.name, rows, covariate.style)
+        if (values != np.round(values)).any() or len(np.unique(values)) < len(values):
+            return False
     named = re.search(rf"(^|[^a-z])(id|no|nr|key|seqn|index)$|id$|^{UNNAMED}|^unnamed|^\.\.\.", covariate.name.lower())
     return bool(named) or np.ptp(values) < 2 * len(values) or bool((np.diff(values) > 0).all())
 
 
-def _agreement(x: np.ndarray, target: np.ndarray, two_valued: bool) -> np.ndarray:
-    """For each column, from 0 to 1: Somers' D with a two-valued target, else the rank correlation."""
-    ranks = rankdata(x, axis=0) - (len(target) + 1) / 2
+def _agreement(ranks: np.ndarray, target: np.ndarray, two_valued: bool) -> np.ndarray:
+    """For each column of ranks, from 0 to 1: Somers' D with a two-valued target, else the rank correlation."""
+    ranks = ranks - (len(target) + 1) / 2
     if two_valued:
         on = target == target.max()
         return np.abs(ranks[on].mean(0) - ranks[~on].mean(0)) * 2 / len(target)
-    centred = rankdata(target) - (len(target) + 1) / 2
+    centred = (ranked(target) - (len(target) + 1) / 2).astype(ranks.dtype)
     return np.abs(centred @ ranks) / (np.linalg.norm(centred) * np.linalg.norm(ranks, axis=0) + 1e-9)
 
 
@@ -50,7 +51,7 @@ def _told(present: csr_matrix, target: np.ndarray, two_valued: bool) -> float:
     """The target's agreement with a score of the words that was learned on the other half of the rows."""
     half = np.argsort(np.argsort(target, kind="stable")) % 2 == 0
     scores = [(present[own] @ words.lasso(present[~own], target[~own]), target[own]) for own in (half, ~half)]
-    return float(np.mean([_agreement(score[:, None], values, two_valued) for score, values in scores]))
+    return float(np.mean([_agreement(ranked(score)[:, None], values, two_valued) for score, values in scores]))
 
 
 def _purity(codes: np.ndarray, target: np.ndarray) -> float:
@@ -92,7 +93,7 @@ def check(
     encoding: Encoding, x: np.ndarray, level_codes: dict[str, np.ndarray], targets: list[tuple[str, str, np.ndarray]]
 ) -> list[Finding]:
     """Refuse a covariate that gives a (role, name, values) target away; return warnings about near misses."""
-    warnings = {}
+    warnings, ranks = {}, dict[bytes, np.ndarray]()
     for role, name, target in targets:
         seen = ~np.isnan(target)
         target = target[seen]
@@ -101,10 +102,12 @@ def check(
         if len(target) < FEWEST_ROWS or len(distinct) < 2 or (two_valued and counts.min() < 5):
             continue
         strength = {column: _purity(codes[seen], target) for column, codes in level_codes.items()}
-        for first in range(0, x.shape[1], 500):
-            values = _agreement(x[seen, first : first + 500], target, two_valued)
-            for feature, value in zip(encoding.features[first:], values, strict=False):
-                strength[feature.column] = max(strength.get(feature.column, 0), value * feature.measured)
+        if seen.tobytes() not in ranks:
+            ranks[seen.tobytes()] = ranked(x[seen])
+        for feature, value in zip(
+            encoding.features, _agreement(ranks[seen.tobytes()], target, two_valued), strict=True
+        ):
+            strength[feature.column] = max(strength.get(feature.column, 0), value * feature.measured)
         for covariate in encoding.covariates:
             if covariate.vocabulary:
                 numbers = x[seen][:, encoding.columns(covariate.name, "word")]

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from deconfound.errors import listing
 from deconfound.findings import Finding, finding
-from deconfound.table import parsing, recoding
+from deconfound.table import extent, parsing, recoding
 from deconfound.table.design import Design, design_of, survey
 from deconfound.table.encoding import Covariate
 from deconfound.table.formats import open_source
@@ -17,6 +17,8 @@ from deconfound.table.recoding import Recode
 from deconfound.table.source import Source
 from deconfound.table.spec import Names, plain
 from deconfound.table.study import Outline
+
+SCALE_ROWS = 20_000  # enough to tell a column's unit
 
 
 @dataclass(frozen=True)
@@ -41,9 +43,13 @@ def new_rows(data: Any, outline: Outline) -> NewRows:
     known = {name: covariate.style for name, covariate in covariates.items()}
     categorical = {name for name in known if known[name] == parsing.LEVELS}
     styles = parsing.styles_of(seen.sample, categorical, known, semicolons=source.semicolons)
+    seen = replace(
+        seen,
+        sample=parsing.with_numbers(seen.sample, {n: s for n, s in styles.items() if not _is_grouped(covariates[n])}),
+    )
 
     counts, examples, familiar = Counter[str](), dict[str, str](), []
-    for batch in [seen.sample] if len(seen.sample) == sum(seen.sizes) else source.batches(list(covariates)):
+    for batch in source.batches(list(covariates)) if seen.complete is None else [seen.complete]:
         strange = np.zeros(len(batch), bool)
         for name, covariate in covariates.items():
             if (marked := _strange(covariate, batch[name], styles[name])).any():
@@ -51,15 +57,18 @@ def new_rows(data: Any, outline: Outline) -> NewRows:
                 examples.setdefault(name, listing(batch[name].filter(marked).unique().to_pylist(), 3))
                 strange |= marked
         familiar.append(~strange)
-    for name, covariate in covariates.items():
-        if covariate.extent and not _is_grouped(covariate) and not parsing.is_moment(seen.sample[name], styles[name]):
-            covariate.extent.check_scale(name, covariate.numbers(seen.sample[name], styles[name]))
+    some = seen.sample.take(np.arange(0, len(seen.sample), 1 + len(seen.sample) // SCALE_ROWS))
+    for name, covariate in covariates.items() if len(some) >= extent.FEWEST_ROWS else ():
+        if covariate.extent and not _is_grouped(covariate) and not parsing.is_moment(some[name], styles[name]):
+            covariate.extent.check_scale(name, covariate.numbers(some[name], styles[name]))
     findings = [source.notes[name] for name in covariates if name in source.notes]
     for name, count in counts.items():
         code = "unseen_levels" if _is_grouped(covariates[name]) else "out_of_range"
         findings.append(finding(code, name=name, rows=count, examples=examples[name]))
     everyone = np.ones(sum(seen.sizes), bool)
     design = design_of(source, seen.sizes, list(known), [styles[name] for name in known], encoding, everyone)
+    if seen.complete is not None:
+        design = design.held(seen.complete)
     return NewRows(design, source, np.concatenate(familiar), findings)
 
 

@@ -80,7 +80,12 @@ def _repeats(values: Column) -> bool:
 
 def _text_styles(name: str, column: Column, known: str | None, measured: bool) -> list[str]:
     """`measured` says that the column is expected to hold numbers, so that few kinds of them are no levels."""
-    text = cells.folded(column).drop_null()
+    # Most columns are plain numbers throughout, which need no folding. Arrow also takes "nan" for one.
+    doubles = amounts.as_doubles(column) if column.type == pa.string() else None
+    plain_numbers = doubles is not None and pc.all(pc.is_finite(doubles)).as_py()
+    if plain_numbers and share(column[:100], r"\.\d(\d|\d{3,})?$"):  # no group of thousands, and no code
+        return [POINT]
+    text = (column if plain_numbers else cells.folded(column)).drop_null()
     if styles := amounts.bare_styles(text):
         coded = not measured and styles == [POINT] and _is_padded(text)
         return [LEVELS] if coded else styles
@@ -208,7 +213,9 @@ def numbers(name: str, column: Column, style: str) -> np.ndarray:
     if style in (WORDS, VECTOR):
         held = "free text" if style == WORDS else "lists of numbers"
         raise DeconfoundError(f"Column {name!r} holds {held}, so it can only be a covariate.")
-    if is_text(column) and not (style == POINT and amounts.castable(column)):
+    if style == POINT and is_text(column) and (doubles := amounts.as_doubles(column)) is not None:
+        column = doubles
+    elif is_text(column):
         column = cells.folded(column)
         if style == TRUTH:
             column = pc.replace_substring(pc.replace_substring(column, "true", "1"), "false", "0")
@@ -229,10 +236,22 @@ def numbers(name: str, column: Column, style: str) -> np.ndarray:
             column = pc.local_timestamp(column)
         moments = column.to_numpy(zero_copy_only=False)
         return (moments - np.zeros((), moments.dtype)) / np.timedelta64(1, "D")
-    values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):  # NumPy's cast has less overhead
+        values = column.to_numpy(zero_copy_only=False).astype(float, copy=False)
+    else:
+        values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     if np.isinf(values).any():
         raise DeconfoundError(f"Column {name!r} holds an infinite value. Replace it with a number or leave it empty.")
     return values
+
+
+def with_numbers(table: pa.Table, styles: dict[str, str]) -> pa.Table:
+    """With the text that is styled as plain numbers read once and for all."""
+    columns = dict(zip(table.column_names, table.columns, strict=True))
+    for name, column in columns.items():
+        if styles.get(name) == POINT and is_text(column):
+            columns[name] = pa.array(numbers(name, column, POINT), from_pandas=True)
+    return pa.table(columns)
 
 
 def spelling(value: object) -> str:

@@ -111,7 +111,8 @@ def from_pandas(frame: pd.DataFrame, **details: Any) -> Source:
         try:
             if isinstance(column.dtype, pd.CategoricalDtype) and column.cat.categories.dtype.kind == "O":
                 column = column.cat.rename_categories(str)  # such as the intervals of pd.cut
-            arrays.append(pa.array(column, from_pandas=True))
+            numeric = isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiu"  # quicker as a bare array
+            arrays.append(pa.array(column.to_numpy() if numeric else column, from_pandas=True))
         except (pa.ArrowException, OverflowError, TypeError, ValueError):  # mixed objects are read as their text
             arrays.append(_as_text(column))
     return from_arrow(pa.Table.from_arrays(arrays, [str(name) for name in frame.columns]), **details)

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
+
+from deconfound.table.ranks import ranked
 
 WORD = r"(?i)\b((grand |sub-?)?totals?|sums?|(zwischen)?summe|(ins)?gesamt|totale|totaal|suma|somme)\b|[合总小][计計]"
 FEWEST_PARTS = 3
@@ -37,7 +38,7 @@ def find(columns: Iterable[np.ndarray], groupings: list[np.ndarray], labelled: n
     measured, marks, orders = [], [labelled], list[np.ndarray]()
     for values in map(np.nan_to_num, columns):
         sizes = np.abs(values)
-        some, order = sizes[:: 1 + len(sizes) // 10_000], rankdata(sizes[:: 1 + len(sizes) // 200])
+        some, order = sizes[:: 1 + len(sizes) // 10_000], ranked(sizes[:: 1 + len(sizes) // 200])
         # The same amount in another unit would match by the same luck.
         if some.any() and not any(np.abs(order - other).mean() < 0.01 * len(order) for other in orders):
             orders.append(order)
