@@ -51,6 +51,8 @@ def _sums(groups: int, pooling: sparse.csr_array, x: np.ndarray, group: np.ndarr
 def _moments(analysis: Analysis, group: np.ndarray, weights: np.ndarray) -> tuple[list[Feature], np.ndarray]:
     """The measures, and (group, weight, measure): their sums under each weight, then of squares under the first."""
     design = analysis.origin("balance()").study.design
+    if not design.shape[1]:
+        raise DeconfoundError("This study has no covariates to balance.")
     measures, pooling = _pooling(design.encoding)
     jobs = [(partial(_sums, int(group.max()) + 1, pooling), None)]
     parts = over_rows("Balance", design, jobs, [group, weights], analysis.n_jobs)
@@ -127,8 +129,6 @@ def _differences(analysis: Analysis, scores: Scores, codes: dict[str, np.ndarray
 def balance(analysis: Analysis) -> Table:
     """Standardised differences, or correlations with a dose, before and after adjustment."""
     origin, outline = analysis.origin("balance()"), analysis.outline
-    if not outline.encoding.features:
-        raise DeconfoundError("This study has no covariates to balance.")
     measure = _differences if outline.treatment.levels else _correlations
     table = measure(analysis, origin.fit.scores, _codes(origin.study)).reset_index(drop=True).infer_objects()
     before, after = table["before"].abs(), table["after"].abs()
