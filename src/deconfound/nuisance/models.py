@@ -10,6 +10,8 @@ from deconfound.learners.features import Features
 from deconfound.learners.sample import Model
 from deconfound.records import saved_as
 
+BLOCK_CELLS, FEWEST_ROWS = 400_000, 2000  # a block stays in the processor's cache while all the models read it
+
 
 @saved_as("egm treatment head")
 @dataclass(frozen=True)
@@ -46,5 +48,10 @@ class Ensemble:
         return cls([fold[m] for fold in folds for m in used.tolist()], weights[np.tile(used, len(folds))] / len(folds))
 
     def predict(self, x: np.ndarray, treatments: np.ndarray | None = None) -> np.ndarray:
+        size = max(FEWEST_ROWS, BLOCK_CELLS // max(x.shape[1], 1))
+        blocks = (slice(first, first + size) for first in range(0, max(len(x), 1), size))
+        return np.concatenate([self._sum(x[rows], None if treatments is None else treatments[rows]) for rows in blocks])
+
+    def _sum(self, x: np.ndarray, treatments: np.ndarray | None) -> np.ndarray:
         pairs = zip(self.models, self.weights, strict=True)
         return np.asarray(sum(weight * model.predict(x, treatments) for model, weight in pairs))

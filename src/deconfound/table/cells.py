@@ -12,11 +12,12 @@ MISSING = ["", ".", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "
 MAYBE_ZERO = ["none", "nil"]
 # These may be levels in their own right, as in the treatment "none", but they are no numbers.
 NO_NUMBER = [*MISSING, *MAYBE_ZERO, "missing", "unknown", "-", "--", "\u2013", "\u2014", "?", "..", "#null!"]
+_TEXT = {kind.id for kind in (pa.string(), pa.large_string(), pa.dictionary(pa.int32(), pa.string()))}
 
 
 def is_text(column: Column) -> bool:
     """Also true of categories, which are read as their text would be."""
-    return column.type in (pa.string(), pa.large_string()) or pa.types.is_dictionary(column.type)
+    return column.type.id in _TEXT
 
 
 def trimmed(column: Column) -> Column:

@@ -14,7 +14,7 @@ from deconfound.table.design import Design, design_of, survey
 from deconfound.table.encoding import Covariate
 from deconfound.table.formats import open_source
 from deconfound.table.recoding import Recode
-from deconfound.table.source import Source
+from deconfound.table.source import Source, held_pieces
 from deconfound.table.spec import Names, plain
 from deconfound.table.study import Outline
 
@@ -57,7 +57,8 @@ def new_rows(data: Any, outline: Outline) -> NewRows:
                 examples.setdefault(name, listing(batch[name].filter(marked).unique().to_pylist(), 3))
                 strange |= marked
         familiar.append(~strange)
-    some = seen.sample.take(np.arange(0, len(seen.sample), 1 + len(seen.sample) // SCALE_ROWS))
+    stride = 1 + len(seen.sample) // SCALE_ROWS
+    some = seen.sample if stride == 1 else seen.sample.take(np.arange(0, len(seen.sample), stride))
     for name, covariate in covariates.items() if len(some) >= extent.FEWEST_ROWS else ():
         if covariate.extent and not _is_grouped(covariate) and not parsing.is_moment(some[name], styles[name]):
             covariate.extent.check_scale(name, covariate.numbers(some[name], styles[name]))
@@ -66,9 +67,11 @@ def new_rows(data: Any, outline: Outline) -> NewRows:
         code = "unseen_levels" if _is_grouped(covariates[name]) else "out_of_range"
         findings.append(finding(code, name=name, rows=count, examples=examples[name]))
     everyone = np.ones(sum(seen.sizes), bool)
-    design = design_of(source, seen.sizes, list(known), [styles[name] for name in known], encoding, everyone)
+    again, sizes = source, seen.sizes
     if seen.complete is not None:
-        design = design.held(seen.complete)
+        pieces = held_pieces(seen.complete)
+        again, sizes = replace(source, pieces=pieces), [len(piece.table) for piece in pieces]
+    design = design_of(again, sizes, list(known), [styles[name] for name in known], encoding, everyone)
     return NewRows(design, source, np.concatenate(familiar), findings)
 
 

@@ -60,6 +60,8 @@ def _some(values: Column) -> Column:
 
 def _typed_style(name: str, column: Column, known: str | None) -> str:
     kind = column.type
+    if pa.types.is_floating(kind) or (known and pa.types.is_integer(kind)):
+        return POINT
     if _holds_vectors(kind):
         return VECTOR
     if pa.types.is_nested(kind) or kind in (pa.binary(), pa.large_binary()):
@@ -248,10 +250,9 @@ def numbers(name: str, column: Column, style: str) -> np.ndarray:
 def with_numbers(table: pa.Table, styles: dict[str, str]) -> pa.Table:
     """With the text that is styled as plain numbers read once and for all."""
     columns = dict(zip(table.column_names, table.columns, strict=True))
-    for name, column in columns.items():
-        if styles.get(name) == POINT and is_text(column):
-            columns[name] = pa.array(numbers(name, column, POINT), from_pandas=True)
-    return pa.table(columns)
+    texts = {name: each for name, each in columns.items() if styles.get(name) == POINT and is_text(each)}
+    read = {name: pa.array(numbers(name, text, POINT), from_pandas=True) for name, text in texts.items()}
+    return pa.table(columns | read) if read else table
 
 
 def spelling(value: object) -> str:

@@ -26,7 +26,8 @@ UNNAMED = "unnamed_"
 
 
 def batch_rows(columns: int) -> int:
-    return int(np.clip(BATCH_CELLS // max(columns, 1), 64, 32_768))
+    # Not a power of two, at which the columns of a batch would evict each other from the processor's cache.
+    return int(np.clip(BATCH_CELLS // max(columns, 1), 64, 12_500))
 
 
 class Piece(Protocol):
@@ -72,8 +73,15 @@ class HeldPiece:
         return (table.slice(first, size) for first in range(0, len(table), size))
 
 
+def held_pieces(table: pa.Table) -> list[HeldPiece]:
+    size = 4 * batch_rows(table.num_columns)
+    return [HeldPiece(table.slice(first, size)) for first in range(0, len(table), size)]
+
+
 def ordinary(column: Column) -> Column:
     """A column in a type that Arrow's functions take: no views, periods, intervals or UUIDs."""
+    if pa.types.is_integer(column.type) or column.type == pa.float64():
+        return column
     kind, coded = column.type, pa.types.is_dictionary(column.type)
     values = kind.value_type if coded else kind
     if values == pa.string_view():
@@ -97,10 +105,12 @@ def _as_text(column: pd.Series) -> pa.Array:
 
 
 def from_arrow(table: pa.Table, **details: Any) -> Source:
-    table = pa.Table.from_arrays([ordinary(column) for column in table.columns], header(table.column_names))
-    size = 4 * batch_rows(table.num_columns)
-    pieces = [HeldPiece(table.slice(first, size)) for first in range(0, len(table), size)]
-    return Source(table.column_names, pieces, len(table), **details)
+    return _from_columns(table.columns, table.column_names, **details)
+
+
+def _from_columns(columns: Sequence[Column], names: list[str], **details: Any) -> Source:
+    table = pa.Table.from_arrays([ordinary(column) for column in columns], header(names))
+    return Source(table.column_names, held_pieces(table), len(table), **details)
 
 
 def from_pandas(frame: pd.DataFrame, **details: Any) -> Source:
@@ -115,7 +125,7 @@ def from_pandas(frame: pd.DataFrame, **details: Any) -> Source:
             arrays.append(pa.array(column.to_numpy() if numeric else column, from_pandas=True))
         except (pa.ArrowException, OverflowError, TypeError, ValueError):  # mixed objects are read as their text
             arrays.append(_as_text(column))
-    return from_arrow(pa.Table.from_arrays(arrays, [str(name) for name in frame.columns]), **details)
+    return _from_columns(arrays, [str(name) for name in frame.columns.tolist()], **details)
 
 
 def header(cells: Iterable[object]) -> list[str]:
