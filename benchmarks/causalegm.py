@@ -71,6 +71,7 @@ def cases():
 
 
 def summarise(rows):
+    rows = rows.reindex(columns=rows.columns.union(["error", "covered", "length"]))  # before any setting has run
     rows = rows.assign(data=np.where(rows.study.str.startswith("acic"), "ACIC 2016", "real")).set_index("study")
     auto = rows[rows.method == "auto"]
     auto = auto.assign(ratio=auto.egm / auto[["splines", "trees", "linear"]].min(axis=1))

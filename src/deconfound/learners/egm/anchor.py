@@ -19,12 +19,16 @@ from deconfound.learners.scaling import Scaler, row_blocks
 from deconfound.learners.splines import Splines
 from deconfound.records import saved_as
 
-# A term that was searched for fits more noise than one that was given. This many degrees of freedom, and the
-# constants below, were chosen by held-out loss on the tuning tables; docs/causalegm.md has the ranges tried.
-TERM_FREEDOM = 2.5
+# These constants were chosen by held-out loss on the tuning tables; docs/causalegm.md has the ranges tried.
+SEARCH_COST = 0.8
 REACH = 1.25  # the splines may leave the linear fit this many times as far as they do on the training rows
 PRIOR_WEIGHT, PRIOR_SPREAD = 0.35, 0.17  # of the network, before the held-out rows are seen
 RAW_CELLS, RAW_COLUMNS = 40_000_000, 400  # of a raw matrix, the regressions read no more
+
+
+def _freedom(splines: Splines) -> float:
+    """A term that was searched for fits more noise than one that was given, by the log of the columns searched."""
+    return len(splines.terms) * float(1 + SEARCH_COST * np.log(len(splines.low)))
 
 
 def _variance_of_sum(scores: np.ndarray, cluster: np.ndarray | None) -> float:
@@ -48,13 +52,15 @@ class ShrunkSplines:
         straight, bent = (next(model.predict(task.x, [task.t])).astype(float) for model in (linear, splines))
         gap, factor = bent - straight, 1.0
         information = task.weight @ (gap**2 * (expit(bent) * expit(-bent) if task.binary else 1)) + 1e-100
+        # With as many columns as rows the linear fit is no longer the safer model, and nothing is shrunk.
+        freedom = _freedom(splines) * max(1 - task.x.shape[1] / len(task.x), 0)
         # The noise is a sandwich estimate, at the shrunk fit: the splines' own residuals hide the outliers and
         # the clusters that they have fitted.
         for _ in range(8):
             fitted = straight + factor * gap
             residual = task.y - (expit(fitted) if task.binary else fitted)
             noise = _variance_of_sum(task.weight * gap * residual, task.cluster) / information**2
-            factor = max(1 - TERM_FREEDOM * len(splines.terms) * noise, 0.0)
+            factor = max(1 - freedom * noise, 0.0)
         return cls(linear, splines, float(factor), (float(REACH * gap.min()), float(REACH * gap.max())))
 
     def predict(self, x: np.ndarray, treatments: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
@@ -88,7 +94,7 @@ class Anchor:
         shrunk = [fit.regressor for fit in fits if isinstance(fit.regressor, ShrunkSplines)]
         used = np.array([j for each in shrunk for term in each.splines.terms for j, *_ in term], int)
         columns, counts = np.unique(used[used < len(shrunk[0].splines.low)], return_counts=True)
-        freedom = TERM_FREEDOM * np.mean([each.factor * len(each.splines.terms) for each in shrunk])
+        freedom = np.mean([each.factor * _freedom(each.splines) for each in shrunk])
         model = OneAgainstRest(list(fits)) if arms else fits[0]
         return cls(model, columns[np.argsort(-counts, kind="stable")].tolist(), float(freedom / rows))
 
