@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from scipy.stats import rankdata
 
 from deconfound.errors import DeconfoundError, listing
 from deconfound.findings import Finding, finding
 from deconfound.table import leaks, limits, parsing, structure
 from deconfound.table.design import survey
 from deconfound.table.encoding import ALL_INDICATORS, COMMON, Covariate, Encoding
+from deconfound.table.ranks import ranked
 from deconfound.table.reading import Reading
 from deconfound.table.rows import Rows
 from deconfound.table.source import UNNAMED
@@ -73,7 +73,7 @@ def encode(
     if not fitted and rows.chance is None:
         what = listing(sample.column_names) or "the covariates"
         raise DeconfoundError(f"There is nothing to adjust for: {what} are constant or identify rows.")
-    t = np.eye(arms)[some.t.astype(int), 1:] if arms else rankdata(some.t)[:, None]
+    t = np.eye(arms)[some.t.astype(int), 1:] if arms else ranked(some.t)[:, None]
     found = structure.discover(fitted, sample, t, np.full(len(t), np.nan) if blind else some.y, some.cluster)
 
     covariates, groupings, assigned = {covariate.name: covariate for covariate in fitted}, list(clusters), []

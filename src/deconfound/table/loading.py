@@ -98,6 +98,8 @@ def load_studies(data: Any, specs: list[Spec], fewest_in_arm: int, exact: Sequen
     ]
     styles |= dict.fromkeys(clusters, parsing.LEVELS)
     styles = {name: styles[name] for name in covariates if name in clusters or name not in optional}
+    seen = replace(seen, sample=parsing.with_numbers(seen.sample, styles))
+    reading = replace(reading, seen=seen)
     encoded = encode(reading, included, styles, rows, arms=len(treatment.levels), clusters=clusters, strata=strata)
     encoding, rows = encoded.encoding, encoded.rows
     notes += encoded.findings
@@ -110,8 +112,9 @@ def load_studies(data: Any, specs: list[Spec], fewest_in_arm: int, exact: Sequen
     names = [covariate.name for covariate in encoding.covariates]
     design = design_of(source, seen.sizes, names, [styles[name] for name in names], encoding, included)
     recodes = {name: reading.recodes[name] for name in names if name in reading.recodes}
+    complete = seen.complete
     del reading, seen, column  # the sample is as large as the design
-    design = design.held()
+    design = design.held(complete)
     digests = [hashlib.sha256(np.concatenate([rows.t, y[included], rows.weight]).data) for _, y in outcomes]
     for block, x in design.blocks():  # this also finds any bad value that the sample missed
         tasks.report("Checking", block.stop / len(rows.t))
