@@ -15,6 +15,7 @@ from deconfound.findings import Finding
 from deconfound.inference.curves import Curve
 from deconfound.inference.intervals import Estimate
 from deconfound.inference.scores import Scores
+from deconfound.inference.survival import AalenJohansen, Survival, count_by, crude_curves, curve_table
 from deconfound.records import saved_as
 from deconfound.table.rows import Rows
 from deconfound.table.study import Outline, Roster, Study
@@ -158,6 +159,29 @@ class Analysis:
     def curve(self, doses: np.ndarray | None = None) -> pd.DataFrame:
         curve = self.dose_response()
         return curve.table(curve.support.grid() if doses is None else doses, self.outline.spec.level)
+
+    def risk_curves(self) -> Survival:
+        if self.answer.survival is None:
+            raise DeconfoundError(
+                "A dose has no arms to follow over time. curve() gives the risk at the horizon at each dose."
+                if self.outline.spec.time
+                else "This is no survival study. For one, estimate with time=... and horizon=..."
+            )
+        return self.answer.survival
+
+    def survival(self, times: np.ndarray | None = None, *, adjusted: bool = True) -> pd.DataFrame:
+        curves, treatment = self.risk_curves(), self.outline.treatment
+        times, arms = curves.times if times is None else times, len(treatment.levels)
+        if not ((times >= 0) & (times <= curves.times[-1])).all():
+            raise DeconfoundError(f"Times must lie between 0 and the horizon, {curves.times[-1]:.10g}.")
+        values, at_risk = curves.between(curves.adjusted if adjusted else curves.crude, times), curves.known_at_risk(times)
+        if self.rows and not np.isin(times, curves.times).all():
+            rows, every = self.rows.scores.rows, np.union1d(curves.times, times)
+            at_risk = count_by(times, rows, arms)
+            if not adjusted:
+                exact = crude_curves(every, AalenJohansen(rows, arms), self.answer.crude, self.outline.spec.level)
+                values = exact[:, every.searchsorted(times)]
+        return curve_table(times, values, at_risk, treatment.levels, treatment.order)
 
 
 def _needs_rows(question: str) -> DeconfoundError:

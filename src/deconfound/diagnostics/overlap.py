@@ -29,7 +29,7 @@ def overlap(analysis: Analysis) -> Table:
         verdict = finding("poor_support", share=share, doses=doses)
     else:
         verdict = finding("support", doses=doses)
-    return Table(curve.support.table(), [verdict, *_unvaried(analysis, scores)])
+    return Table(curve.support.table(), [verdict, *_unvaried(analysis, scores), *_followed(analysis)])
 
 
 def _by_arm(analysis: Analysis, scores: Scores) -> Table:
@@ -57,7 +57,16 @@ def _by_arm(analysis: Analysis, scores: Scores) -> Table:
         verdict = finding("poor_overlap", estimand=estimand, share=share, **advice)
     sizes = [[line["effective_rows"], line["rows"], line["arm"]] for line in lines]
     weights = finding("effective_rows", sizes=sizes, treatment=treatment.name, bounded=int(bounded.sum()))
-    return Table(pd.DataFrame(lines), [verdict, *_unvaried(analysis, scores), weights])
+    table = pd.DataFrame(lines)
+    if (follow_up := analysis.answer.follow_up) is not None:
+        table = table.join(follow_up[["events", "censored", "completed"]])
+    return Table(table, [verdict, *_unvaried(analysis, scores), weights, *_followed(analysis)])
+
+
+def _followed(analysis: Analysis) -> list[Finding]:
+    if (follow_up := analysis.answer.follow_up) is None:
+        return []
+    return [finding("followed", **{name: int(follow_up[name].sum()) for name in ("completed", "censored", "rows")})]
 
 
 def _shown_arm(scores: Scores, arm: int) -> int:

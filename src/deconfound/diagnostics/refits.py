@@ -45,12 +45,12 @@ def _matrix(study: Study) -> np.ndarray:
 
 def _placebo(study: Study, rng: np.random.Generator) -> Study:
     rows = study.rows
-    t = rng.permutation(rows.t)
+    donor = rng.permutation(len(rows.t))
     if rows.cluster is not None:
-        of_cluster = rows.t[np.unique(rows.cluster, return_index=True)[1]]
-        if (of_cluster[rows.cluster] == rows.t).all():  # whole clusters were treated, so shuffle those
-            t = rng.permutation(of_cluster)[rows.cluster]
-    return replace(study, rows=replace(rows, t=t))
+        first = np.unique(rows.cluster, return_index=True)[1]
+        if (rows.t[first][rows.cluster] == rows.t).all():  # whole clusters were treated, so shuffle those
+            donor = rng.permutation(first)[rows.cluster]
+    return replace(study, rows=replace(rows, t=rows.t[donor], chance=None if rows.chance is None else rows.chance[donor]))
 
 
 def _with_noise(study: Study, rng: np.random.Generator) -> Study:

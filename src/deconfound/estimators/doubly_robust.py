@@ -6,6 +6,7 @@ from deconfound.estimators import grouped
 from deconfound.estimators.aipw.estimator import fit_aipw
 from deconfound.estimators.dose.estimator import fit_dose
 from deconfound.estimators.fit import Estimator, Fit
+from deconfound.estimators.survival.estimator import fit_survival
 from deconfound.nuisance.fitting import fit_nuisance
 from deconfound.nuisance.stack import Stack, plan
 from deconfound.table.study import Study
@@ -14,9 +15,11 @@ from deconfound.table.study import Study
 def _fit(stack: Stack, study: Study, n_jobs: int | None) -> Fit:
     grouped.check(study)
     learners, folds, repeats = plan(stack, study, n_jobs)
+    if study.outline.spec.time:
+        return fit_survival(study, learners, folds=folds, repeats=repeats, n_jobs=n_jobs)
     nuisance = fit_nuisance(study, learners, folds=folds, repeats=repeats, n_jobs=n_jobs)
     return (fit_aipw if study.outline.treatment.levels else fit_dose)(study, nuisance, n_jobs)
 
 
 def doubly_robust(stack: Stack) -> Estimator:
-    return Estimator("doubly robust", partial(_fit, stack))
+    return Estimator("doubly robust", partial(_fit, stack), population=lambda study, _: study)

@@ -11,8 +11,10 @@ from deconfound.findings import Finding
 from deconfound.inference.curves import Curve
 from deconfound.inference.effects import Means
 from deconfound.inference.scores import Scores
+from deconfound.inference.survival import Survival
 from deconfound.records import saved_as
 from deconfound.table.study import Study
+from deconfound.table.survival import unsupported
 
 if TYPE_CHECKING:  # a saved result has no use for what trains models
     from deconfound.nuisance.fitting import Nuisance
@@ -46,6 +48,8 @@ class Answer:
     findings: list[Finding] = field(default_factory=list)  # warnings that only the estimator can know of
     curve: Curve | None = None
     learners: pd.DataFrame | None = None
+    follow_up: pd.DataFrame | None = None  # by arm: rows, events, competing, censored, completed and person_time
+    survival: Survival | None = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,12 @@ class Fit:
     probe: "Callable[[], Probe | None]" = lambda: None  # models to ask what each covariate does
 
 
+def _uncensored(study: Study, n_jobs: int | None) -> Study:
+    if study.outline.spec.time:
+        raise unsupported("This method")
+    return study
+
+
 @dataclass(frozen=True)
 class Estimator:
     kind: str  # in a word or two, for the summary
@@ -68,4 +78,4 @@ class Estimator:
     exact: tuple[str, ...] | None = (
         None  # columns to match exactly. Unless None, the outcome may not shape the encoding
     )
-    population: Callable[[Study, int | None], Study] = lambda study, _: study  # the rows as the estimator takes them
+    population: Callable[[Study, int | None], Study] = _uncensored  # the rows as the estimator takes them

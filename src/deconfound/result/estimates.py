@@ -18,7 +18,7 @@ from deconfound.table.mapping import for_all_rows
 class Estimates(Base):
     @property
     def estimate(self) -> float:
-        """The one contrast of two arms (for a two-valued outcome, the risk difference), or a dose's average slope."""
+        """The one contrast of two arms (of a risk, the risk difference), or a dose's average slope."""
         return self._headline().value
 
     @property
@@ -84,6 +84,31 @@ class Estimates(Base):
             [True, True]
         """
         return self._analysis.curve(None if doses is None else as_doses(doses))
+
+    def survival(self, times: ArrayLike | None = None, *, adjusted: bool = True) -> pd.DataFrame:
+        """The risk of the event over time, had everyone had each arm. One less that is the chance of being free of it.
+
+        Args:
+            times: Where to read the curves, from 0 to the horizon. By default, at sixty or so round times.
+            adjusted: If false, the crude Kaplan-Meier or Aalen-Johansen curves.
+
+        Returns:
+            `arm, time, risk, std_error, ci_low, ci_high, band_low, band_high, at_risk`. The band holds over all of an
+            arm's times at once. A result that was saved without rows knows `at_risk` at round times only.
+
+        Example:
+            >>> import deconfound as dc
+            >>> data = dc.datasets.binary(500, 4).data
+            >>> data = data.assign(days=data["y"].rank(), died=data.index % 3 > 0)
+            >>> result = dc.estimate(data, "t", "died", "x*", time="days", horizon=300, method=dc.Stack(["linear"]))
+            >>> result.survival([100, 300])["arm"].tolist()
+            ['0', '0', '1', '1']
+        """
+        try:
+            wanted = None if times is None else np.asarray(times, float).ravel()
+        except (TypeError, ValueError) as error:
+            raise DeconfoundError("A time must be a number.") from error
+        return self._analysis.survival(wanted, adjusted=adjusted)
 
     def predict(self, data: Any, treatment: Any) -> np.ndarray:
         """Each row's expected outcome under a treatment.

@@ -35,7 +35,7 @@ def check_role(reading: Reading, role: str) -> list[Finding]:
             raise sentinels.doubt(f"The {role}", name, codes)
         if reading.recodes.get(name, Recode()).blanks:
             notes.append(finding("codes_kept", role=role, name=name, codes=list(codes)))
-    if unit := unit_of(column, style):
+    if (unit := unit_of(column, style)) and not (role == "time" and parsing.is_moment(column, style)):
         notes.append(finding("unit", role=role, name=name, unit=unit))
     return notes
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 from deconfound import tasks
 from deconfound.errors import DeconfoundError, listing
 from deconfound.findings import Finding, finding
-from deconfound.table import assignment, leaks, parsing, roles, structure
+from deconfound.table import assignment, leaks, parsing, roles, structure, survival
 from deconfound.table.checks import check_role, check_totals, copies_among
 from deconfound.table.covariates import encode
 from deconfound.table.design import Survey, design_of
@@ -21,7 +21,7 @@ from deconfound.table.reading import MEASURED, read
 from deconfound.table.roles import Variable
 from deconfound.table.rows import Rows
 from deconfound.table.source import Source
-from deconfound.table.spec import Names, Spec, kind_of
+from deconfound.table.spec import Names, Spec, as_names, kind_of
 from deconfound.table.study import Outline, Roster, Study
 
 FEWEST_CLUSTERS = 6
@@ -40,6 +40,9 @@ def load_study(data: Any, spec: Spec, fewest_in_arm: int = 10, exact: Sequence[s
 def load_studies(data: Any, specs: list[Spec], fewest_in_arm: int, exact: Sequence[str] | None) -> list[Study]:
     """One reading and one design for specs that differ only in their outcome. The first's shapes the encoding."""
     spec = specs[0]
+    survival.check_arguments(spec)
+    if spec.time and exact is not None:
+        raise survival.unsupported("Matching")
     reading = read(data, replace(spec, negative_controls=tuple(each.outcome for each in specs[1:])))
     source, seen, named, column = reading.source, reading.seen, reading.named, reading.column
     covariates, optional, styles = reading.covariates, reading.optional, dict(reading.styles)
@@ -50,10 +53,14 @@ def load_studies(data: Any, specs: list[Spec], fewest_in_arm: int, exact: Sequen
     notes = [note for each in reading.notes.values() for note in each]
     notes += [note for role in named if kind_of(role) in MEASURED for note in check_role(reading, role)]
     treatment, t = roles.read_treatment(*column("treatment"), reading.labels("treatment"), spec)
-    outcomes = [
-        roles.read_outcome(*column(role), reading.labels(role), each)
-        for role, each in zip((role for role in named if kind_of(role) == "outcome"), specs, strict=True)
-    ]
+    outcomes, time, status = [], None, None
+    for role, each in zip((role for role in named if kind_of(role) == "outcome"), specs, strict=True):
+        if each.time:
+            outcome, y, time, status = survival.read_follow_up(reading, each)
+        else:
+            outcome, y = roles.read_outcome(*column(role), reading.labels(role), each)
+            notes += survival.unsaid_follow_up(reading, outcome, y)
+        outcomes.append((outcome, y))
     outcome, y = outcomes[0]
     weight = roles.read_weights(*column("weights")) if "weights" in named else np.ones(len(t))
     cluster, crossing = (
@@ -84,9 +91,11 @@ def load_studies(data: Any, specs: list[Spec], fewest_in_arm: int, exact: Sequen
         if exact is not None:  # matching takes no clusters
             exclusions["they are copies of other rows"] = int(copy.sum())
             included[np.flatnonzero(included)[copy]], originals = False, None
-    rows = Rows(t, y, weight, cluster, crossing, chance=chance).only(included)
+    rows = Rows(t, y, weight, cluster, crossing, chance=chance, time=time, status=status).only(included)
     if rows.cluster is None:  # a cluster holds its rows' copies anyway
         rows = replace(rows, cluster=originals)
+    if spec.horizon:
+        survival.check_horizon(rows, treatment, spec.horizon)
     for variable, values in outcomes:
         check_sizes(replace(rows, y=values[included]), treatment, variable, fewest_in_arm)
 
@@ -109,13 +118,17 @@ def load_studies(data: Any, specs: list[Spec], fewest_in_arm: int, exact: Sequen
     leaked = [
         _check_leaks(seen, included, encoding, (treatment, t), each) if encoding.features else [] for each in outcomes
     ]
+    if time is not None and encoding.features:
+        last = replace(outcome, name=as_names(spec.time)[-1], levels=[])
+        leaked[0] += [n for n in _check_leaks(seen, included, encoding, (treatment, t), (last, time)) if n not in leaked[0]]
     names = [covariate.name for covariate in encoding.covariates]
     design = design_of(source, seen.sizes, names, [styles[name] for name in names], encoding, included)
     recodes = {name: reading.recodes[name] for name in names if name in reading.recodes}
     complete = seen.complete
     del reading, seen, column  # the sample is as large as the design
     design = design.held(complete)
-    digests = [hashlib.sha256(np.concatenate([rows.t, y[included], rows.weight]).data) for _, y in outcomes]
+    others = [rows.weight, *(rows.follow_up() if spec.time else ())]
+    digests = [hashlib.sha256(np.concatenate([rows.t, y[included], *others]).data) for _, y in outcomes]
     for block, x in design.blocks():  # this also finds any bad value that the sample missed
         tasks.report("Checking", block.stop / len(rows.t))
         for digest in digests:
@@ -175,7 +188,7 @@ def check_sizes(rows: Rows, treatment: Variable, outcome: Variable, fewest_in_ar
             )
     if np.ptp(y) == 0:
         raise DeconfoundError(f"The outcome {outcome.name!r} is constant in the rows that can be analysed.")
-    if outcome.levels and (count := int(min(y.sum(), len(y) - y.sum()))) < min(FEWEST_EVENTS, fewest_in_arm):
+    if outcome.levels and rows.time is None and (count := int(min(y.sum(), len(y) - y.sum()))) < min(FEWEST_EVENTS, fewest_in_arm):
         raise DeconfoundError(
             f"Too few events: the rarer level of {outcome.name!r} occurs {count} times, and {FEWEST_EVENTS} are needed."
         )

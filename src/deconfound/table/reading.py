@@ -13,7 +13,7 @@ from deconfound.table.recoding import Recode
 from deconfound.table.source import Source
 from deconfound.table.spec import Names, Spec, kind_of, resolve
 
-MEASURED = ("treatment", "outcome", "weights", "propensity")
+MEASURED = ("treatment", "outcome", "weights", "propensity", "time")
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,7 @@ def read(data: Any, spec: Spec, doubts: dict[str, str] | None = None) -> Reading
     for name in [name for name in source.labels if name not in codes]:
         role = role_of[name] if role_of.get(name) in MEASURED else "covariate"
         role = "arms" if role == "treatment" and spec.treatment_type != "continuous" else role
+        role = "arms" if role == "outcome" and spec.time else role  # a status has levels, however many
         recodes[name], notes[name] = recoding.choose(
             name, source.column(name), source.labels[name], declared.get(name), role
         )
@@ -81,8 +82,8 @@ def _declared(spec: Spec, columns: list[str], codes: set[str]) -> dict[str, tupl
 
 def _is_measured(role: str, column: parsing.Column, spec: Spec) -> bool:
     """A treatment of '5 mg' and '10 mg' has arms unless it is declared a dose, but 00 and 01 are numbers."""
-    if role in ("weights", "propensity") or (role == "treatment" and spec.treatment_type == "continuous"):
+    if role in ("weights", "propensity", "time") or (role == "treatment" and spec.treatment_type == "continuous"):
         return True
     if role not in MEASURED or not cells.is_text(column) or pa.types.is_dictionary(column.type):
         return False
-    return role == "outcome" or amounts.castable(cells.folded(column.unique()))
+    return (role == "outcome" and not spec.time) or amounts.castable(cells.folded(column.unique()))

@@ -32,13 +32,19 @@ class Variable:
         """The levels' numbers as they are shown: the chosen one, then the others by name."""
         return sorted(range(len(self.levels)), key=lambda k: (k != self.chosen, self.levels[k]))
 
-    def number_of(self, level: object) -> int:
+    def _find(self, level: object) -> int | None:
         known = self.aliases | {plain(name): k for k, name in enumerate(self.levels)}
-        if (key := plain(parsing.spelling(level))) not in known:
+        return known.get(plain(parsing.spelling(level)))
+
+    def has(self, level: object) -> bool:
+        return self._find(level) is not None
+
+    def number_of(self, level: object) -> int:
+        if (number := self._find(level)) is None:
             raise DeconfoundError(
                 f"{self.name!r} has no level {level!r}. Its levels are {listing(self.levels, MOST_ARMS)}."
             )
-        return known[key]
+        return number
 
 
 def _discrete(name: str, levels: list[str], labels: dict[Any, str]) -> tuple[Variable, tuple[int, int] | None]:
@@ -142,6 +148,11 @@ def read_outcome(
         )
     event = pair[1] if spec.event is None and pair else variable.number_of(spec.event)
     return Variable(name, levels, event, variable.aliases), np.where(np.isnan(numbers), np.nan, numbers == event)
+
+
+def read_levels(name: str, column: parsing.Column, style: str, labels: dict[Any, str]) -> tuple[Variable, np.ndarray]:
+    numbers, levels = _coded(column, None if style == parsing.LEVELS else amounts(name, column, style))
+    return _discrete(name, levels, labels)[0], numbers
 
 
 def read_weights(name: str, column: parsing.Column, style: str) -> np.ndarray:

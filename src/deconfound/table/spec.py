@@ -62,6 +62,8 @@ class Spec:
         require_count("seed", self.seed, 0)
         if isinstance(self.cluster, tuple) and len(self.cluster) != 2:
             raise DeconfoundError(f"cluster takes one column or two. It names {listing(self.cluster)}.")
+        if isinstance(self.time, tuple) and len(self.time) != 2:
+            raise DeconfoundError(f"time takes one column, or two of dates. It names {listing(self.time)}.")
         if not self.covariates and self.propensity is None:
             raise DeconfoundError(
                 "Name the covariates: columns, fixed before treatment, that may affect both it and the "
@@ -74,6 +76,7 @@ class Spec:
         if isinstance(self.cluster, tuple):
             named["cluster"], named["second cluster"] = self.cluster
         named |= {f"outcome {k}": name for k, name in enumerate(self.negative_controls, 2)}
+        named |= {f"time {k}": name for k, name in enumerate(as_names(self.time), 1)}
         chances = self.propensity.values() if isinstance(self.propensity, dict) else [self.propensity]
         columns = dict.fromkeys(each for each in chances if isinstance(each, str))
         named |= {f"propensity {k}": name for k, name in enumerate(columns, 1)}
@@ -113,6 +116,13 @@ def _values(values: Any) -> tuple[Any, ...]:
     return tuple(_value(each) for each in listed if not pd.isna(each))
 
 
+def _event(event: Any) -> Any:
+    if not isinstance(event, Iterable) or isinstance(event, str):
+        return _value(event)
+    values = _values(event)
+    return values[0] if len(values) == 1 else values
+
+
 def _codes(missing: Mapping[str, Any] | None) -> dict[str, tuple[Any, ...]]:
     if not isinstance(missing, Mapping | None):
         raise DeconfoundError(f"missing maps columns to codes, as in {{'income': [-99]}}. It is {missing!r}.")
@@ -134,7 +144,7 @@ READERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("covariates", "exclude", "categorical", "negative_controls", "subgroups"), as_names),
     **dict.fromkeys(("cluster", "time"), _one_or_two),
     **dict.fromkeys(("censored", "competing"), _values),
-    "event": lambda event: _values(event) if isinstance(event, list | tuple | set) else _value(event),
+    "event": _event,
     "propensity": lambda known: _by_name(known) if isinstance(known, Mapping) else _value(known),
     "labels": _labels,
     "missing": _codes,
@@ -197,8 +207,9 @@ def resolve(spec: Spec, columns: Sequence[str]) -> tuple[dict[str, str], list[st
             raise DeconfoundError(f"Column {column!r} cannot be both the {kind_of(role)} and the {kind_of(twins[0])}.")
     excluded = set(names.expand(spec.exclude, "exclude"))
     by_name = {names.find(name, "covariates") for name in spec.covariates if not names.is_pattern(name)}
+    end = [role for role in roles if kind_of(role) == "time"][-1:]  # the date of entry may well be a confounder
     for role, column in roles.items():
-        if kind_of(role) in ("treatment", "outcome") and column in by_name - excluded:
+        if (kind_of(role) in ("treatment", "outcome") or role in end) and column in by_name - excluded:
             raise DeconfoundError(
                 f"{column!r} is the {kind_of(role)}, so it cannot also be a covariate. Take it out of covariates."
             )

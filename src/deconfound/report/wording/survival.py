@@ -1,0 +1,50 @@
+"""Words for a survival study."""
+
+from collections.abc import Callable
+
+from deconfound.report.wording.steps import LEARNERS
+
+EXITS = {"event": "the event", "competing": "competing events", "censoring": "censoring"}
+
+
+def _hazard_stacked(of: str, learners: list[str], periods: int) -> str:
+    names = dict.fromkeys(LEARNERS.get(name, name) for name in learners)
+    return (
+        f"The hazard of {EXITS[of]} was modelled{f' in {periods} periods' * (periods > 1)} with {', '.join(names)}"
+        + ", combined by stacking on held-out loss" * (len(learners) > 1)
+        + (", without assuming proportional hazards." if of == "event" and periods > 1 else ".")
+    )
+
+
+def _risk_curves(competing: bool) -> str:
+    crude, area = ("Aalen-Johansen", "time lost") if competing else ("Kaplan-Meier", "restricted mean time")
+    return (
+        "Risks are cumulative incidences, with competing events left to occur. " * competing
+        + f"The same correction at each time gave the risk curves and the {area}. Curves were made monotone by "
+        f"isotonic regression, and their simultaneous bands come from a Gaussian multiplier bootstrap. Crude curves are "
+        f"{crude} estimates."
+    )
+
+
+def _like_follow_up(time: str, status: str, inferred: bool) -> str:
+    statuses = "" if inferred else ", event=..., censored=..."
+    return (
+        f"The outcome {time!r} looks like a follow-up time, and {status!r} like how follow-up ended. If some rows were "
+        f"censored, this estimate is wrong, perhaps in sign. For a survival study say outcome={status!r}, "
+        f"time={time!r}, horizon=...{statuses}."
+    )
+
+
+WORDS: dict[str, str | Callable[..., str]] = {
+    "hazard_stacked": _hazard_stacked,
+    "censoring_corrected": "Each row's follow-up was turned into a doubly robust pseudo-outcome at the horizon "
+    "(Westling et al. 2024), assuming that censoring depends only on the covariates and the treatment. Censoring "
+    "weights were bounded at {bound:.0f} times their arm's.",
+    "risk_curves": _risk_curves,
+    "like_follow_up": _like_follow_up,
+    "seldom_followed": "Follow-up is short for some kinds of row: {share:.0%} of the population would still be free of "
+    "the event at the horizon, yet had under a {chance:.0%} chance of being followed that long. Their later risk is "
+    "extrapolated. Choose an earlier horizon.",
+    "followed": "{completed:,} of {rows:,} rows were followed to the horizon without an event, and {censored:,} were "
+    "censored before it.",
+}
