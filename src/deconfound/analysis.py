@@ -174,7 +174,10 @@ class Analysis:
         times, arms = curves.times if times is None else times, len(treatment.levels)
         if not ((times >= 0) & (times <= curves.times[-1])).all():
             raise DeconfoundError(f"Times must lie between 0 and the horizon, {curves.times[-1]:.10g}.")
-        values, at_risk = curves.between(curves.adjusted if adjusted else curves.crude, times), curves.known_at_risk(times)
+        values, at_risk = (
+            curves.between(curves.adjusted if adjusted else curves.crude, times),
+            curves.known_at_risk(times),
+        )
         if self.rows and not np.isin(times, curves.times).all():
             rows, every = self.rows.scores.rows, np.union1d(curves.times, times)
             at_risk = count_by(times, rows, arms)

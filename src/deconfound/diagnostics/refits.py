@@ -50,7 +50,9 @@ def _placebo(study: Study, rng: np.random.Generator) -> Study:
         first = np.unique(rows.cluster, return_index=True)[1]
         if (rows.t[first][rows.cluster] == rows.t).all():  # whole clusters were treated, so shuffle those
             donor = rng.permutation(first)[rows.cluster]
-    return replace(study, rows=replace(rows, t=rows.t[donor], chance=None if rows.chance is None else rows.chance[donor]))
+    return replace(
+        study, rows=replace(rows, t=rows.t[donor], chance=None if rows.chance is None else rows.chance[donor])
+    )
 
 
 def _with_noise(study: Study, rng: np.random.Generator) -> Study:

@@ -77,7 +77,9 @@ def count_by(times: np.ndarray, rows: Rows, arms: int, *, events: bool = False) 
     time, status = rows.follow_up()
     among = (status == EVENT) if events else rows.observed
     ordered = [np.sort(time[among & (rows.t == arm)]) for arm in range(arms)]
-    return np.stack([own.searchsorted(times, "right") if events else len(own) - own.searchsorted(times) for own in ordered], 1)
+    return np.stack(
+        [own.searchsorted(times, "right") if events else len(own) - own.searchsorted(times) for own in ordered], 1
+    )
 
 
 def _rising(values: np.ndarray) -> np.ndarray:
@@ -164,7 +166,9 @@ def curve_table(
     times: np.ndarray, curves: np.ndarray, at_risk: np.ndarray, levels: list[str], order: list[int]
 ) -> pd.DataFrame:
     parts = (
-        {"arm": levels[arm], "time": times} | dict(zip(COLUMNS, curves[:, :, arm], strict=True)) | {"at_risk": at_risk[:, arm]}
+        {"arm": levels[arm], "time": times}
+        | dict(zip(COLUMNS, curves[:, :, arm], strict=True))
+        | {"at_risk": at_risk[:, arm]}
         for arm in order
     )
     return pd.concat(map(pd.DataFrame, parts), ignore_index=True)

@@ -120,7 +120,9 @@ def load_studies(data: Any, specs: list[Spec], fewest_in_arm: int, exact: Sequen
     ]
     if time is not None and encoding.features:
         last = replace(outcome, name=as_names(spec.time)[-1], levels=[])
-        leaked[0] += [n for n in _check_leaks(seen, included, encoding, (treatment, t), (last, time)) if n not in leaked[0]]
+        leaked[0] += [
+            n for n in _check_leaks(seen, included, encoding, (treatment, t), (last, time)) if n not in leaked[0]
+        ]
     names = [covariate.name for covariate in encoding.covariates]
     design = design_of(source, seen.sizes, names, [styles[name] for name in names], encoding, included)
     recodes = {name: reading.recodes[name] for name in names if name in reading.recodes}
@@ -188,7 +190,11 @@ def check_sizes(rows: Rows, treatment: Variable, outcome: Variable, fewest_in_ar
             )
     if np.ptp(y) == 0:
         raise DeconfoundError(f"The outcome {outcome.name!r} is constant in the rows that can be analysed.")
-    if outcome.levels and rows.time is None and (count := int(min(y.sum(), len(y) - y.sum()))) < min(FEWEST_EVENTS, fewest_in_arm):
+    if (
+        outcome.levels
+        and rows.time is None
+        and (count := int(min(y.sum(), len(y) - y.sum()))) < min(FEWEST_EVENTS, fewest_in_arm)
+    ):
         raise DeconfoundError(
             f"Too few events: the rarer level of {outcome.name!r} occurs {count} times, and {FEWEST_EVENTS} are needed."
         )

@@ -23,9 +23,16 @@ class Correction:
 
     def __init__(self, scores: Scores, means: Means, last: Moment) -> None:
         rows = self._rows = scores.rows
-        total, self._arm, self._fixed = rows.weight @ scores.population, rows.t.astype(int), FixedEffects.for_outcomes(rows)
+        total, self._arm, self._fixed = (
+            rows.weight @ scores.population,
+            rows.t.astype(int),
+            FixedEffects.for_outcomes(rows),
+        )
         self._share, self._lever = rows.weight * scores.population / total, scores.riesz.T * rows.weight / total
-        self._lever, self._moved = np.ascontiguousarray(self._lever), np.ascontiguousarray(scores.predicted.T - last.risk)
+        self._lever, self._moved = (
+            np.ascontiguousarray(self._lever),
+            np.ascontiguousarray(scores.predicted.T - last.risk),
+        )
         self._own = self._arm * len(self._arm) + np.arange(len(self._arm))
         self._offset, self._stretch = np.zeros(len(means.values)), np.eye(len(means.values))
         values, units = self(last.seen + last.unseen, last.risk, 1.0)

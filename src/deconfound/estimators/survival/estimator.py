@@ -90,7 +90,17 @@ def _follow_up(study: Study, horizon: float) -> pd.DataFrame:
     early, lines = np.where(status == CENSORED, time < horizon, time <= horizon), []
     for name, among in ((name, among & rows.observed) for name, among in arms.items()):
         events, competing, censored = np.bincount(status[among & early], minlength=KINDS)
-        lines.append((name, among.sum(), events, competing, censored, (among & ~early).sum(), time[among].clip(max=horizon).sum()))
+        lines.append(
+            (
+                name,
+                among.sum(),
+                events,
+                competing,
+                censored,
+                (among & ~early).sum(),
+                time[among].clip(max=horizon).sum(),
+            )
+        )
     return pd.DataFrame(lines, columns=["arm", "rows", "events", "competing", "censored", "completed", "person_time"])
 
 
@@ -113,7 +123,9 @@ def fit_survival(study: Study, learners: list[Learner], *, folds: int, repeats: 
     # As for the treatment, a network's errors would pass into weights. So censoring gets one only if nothing else is.
     plain = [learner for learner in learners if "outcome" in learner.roles and not learner.network] or learners
     fit_kind = partial(fit_hazard, timeline=timeline, problem=problem, folds=assigned, rng=rng, n_jobs=n_jobs)
-    hazards = Hazards.of([fit_kind(plain if kind == CENSORED else learners, kind=kind) for kind in range(KINDS)], timeline)
+    hazards = Hazards.of(
+        [fit_kind(plain if kind == CENSORED else learners, kind=kind) for kind in range(KINDS)], timeline
+    )
     risks, rates = predict_hazards(hazards, problem, assigned, n_jobs)
 
     arm, bound = rows.t.astype(int) if arms else np.zeros(len(rows.t), int), weight_bound(rows)
@@ -121,7 +133,9 @@ def fit_survival(study: Study, learners: list[Learner], *, folds: int, repeats: 
     [last] = deque(moments(rates), 1)
     pseudo = _with_outcome(rows, last)
     response = response_weights(problem, rows.observed, assigned, rng=rng, n_jobs=n_jobs)
-    nuisance = _Nuisance(replace(prepared, calm=pseudo), assigned, risks, treatment, response, inflation_of(study), hazards)
+    nuisance = _Nuisance(
+        replace(prepared, calm=pseudo), assigned, risks, treatment, response, inflation_of(study), hazards
+    )
     fit = (fit_aipw if arms else fit_dose)(replace(study, rows=pseudo), nuisance, n_jobs)
     columns = fit.scores.columns | {"pseudo_outcome": pseudo.y, "chance_followed": last.followed}
     steps, place = fit.answer.steps, len(nuisance.steps())
@@ -135,7 +149,7 @@ def fit_survival(study: Study, learners: list[Learner], *, folds: int, repeats: 
         [alike] = deque(moments([np.broadcast_to(np.float32(1), each.shape) for each in rates]), 1)
         answer = replace(answer, crude=crude(outline, _with_outcome(rows, alike)))
     else:
-        [means], grid, competing = answer.means, timeline.grid, bool((rows.status == COMPETING).any())
+        [means], grid, competing = answer.means, timeline.grid, bool(np.any(rows.status == COMPETING))
         as_means = partial(time_means, control=means.control, horizon=horizon, competing=competing)
         tracer = Tracer(Correction(fit.scores, means, last), timeline, moments(rates), rows.follow_up()[0])
         adjusted = risk_curves(tracer, count_by(grid, rows, arms, events=True), means, spec.level)

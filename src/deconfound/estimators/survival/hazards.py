@@ -38,7 +38,9 @@ class HazardFit:
         if not self.stack:
             return self.base
         models, weights = self.stack.fit.models, self.stack.weights
-        folds = [models.get(key, next(iter(models.values()))) for key in keys or models]  # a fold may have no row at risk
+        folds = [
+            models.get(key, next(iter(models.values()))) for key in keys or models
+        ]  # a fold may have no row at risk
         weights = weights if learner is None else np.eye(len(weights))[:, [learner]]
         return replace(self.base, model=Ensemble.of(folds, weights))
 
@@ -95,12 +97,15 @@ def fit_hazard(
     distinct, places = np.unique(index, return_inverse=True)
     weight, cluster = rows.weight[index] * seen, None if rows.cluster is None else rows.cluster[index]
     sampled = Rows(coding.pack(rows.t[index], period), case.astype(float), weight / weight.mean(), cluster)
-    at_risk = Problem(Design.of_matrix(design.take(distinct)[places], design.encoding), sampled, coding, problem.features)
+    at_risk = Problem(
+        Design.of_matrix(design.take(distinct)[places], design.encoding), sampled, coding, problem.features
+    )
     [fit] = cross_fit(learners, [at_risk.outcome(binary=True)], at_risk, folds[:, index], rng=rng, n_jobs=n_jobs)
     stack = stacked(fit, at_risk)
     # Learners smooth over the periods, so each period's odds are set right, by the held-out rows.
     total, found, expected = (
-        np.bincount(period, sampled.weight * each, len(odds)) for each in (1, case, stack.predictions()[:, 0].clip(0, 1))
+        np.bincount(period, sampled.weight * each, len(odds))
+        for each in (1, case, stack.predictions()[:, 0].clip(0, 1))
     )
     odds *= (found + 0.5) / (total - found + 0.5) * (total - expected + 0.5) / (expected + 0.5)
     return HazardFit(plain.periods, replace(plain.base, odds=odds), stack)
@@ -161,14 +166,22 @@ def predict_hazards(
     (event, *others), count = hazards.fits, len(problem.rows.t)
     assert event.stack
     weights, columns = event.stack.weights, problem.coding.count if isinstance(problem.coding, Arms) else 1
-    used, keys = np.flatnonzero(weights), [(r, int(fold)) for r, each in enumerate(folds) for fold in np.unique(each)]
+    used, keys = (
+        np.flatnonzero(weights).tolist(),
+        [(r, int(fold)) for r, each in enumerate(folds) for fold in np.unique(each)],
+    )
     jobs = []
     for key in keys:
         models = [event.hazard(key, learner=m) for m in used], weights[used, 0], [each.hazard(key) for each in others]
         jobs.append((partial(_predict, *models, hazards.ahead), folds[key[0]] == key[1]))
-    shapes = [(1 if kind == CENSORED else columns, fit.base.coding.count, count) for kind, fit in enumerate(hazards.fits)]
+    shapes = [
+        (1 if kind == CENSORED else columns, fit.base.coding.count, count) for kind, fit in enumerate(hazards.fits)
+    ]
     sizes = [shape[0] * shape[1] * bool(fit.stack) for shape, fit in zip(shapes, hazards.fits, strict=True)]
-    risks, rates = np.zeros((len(folds), len(weights), count, columns), np.float32), np.zeros((sum(sizes), count), np.float32)
+    risks, rates = (
+        np.zeros((len(folds), len(weights), count, columns), np.float32),
+        np.zeros((sum(sizes), count), np.float32),
+    )
     for job, index, values in over_rows("Scoring", problem.design, jobs, [problem.rows.t], n_jobs):
         for m, each in zip(used, np.split(values[:, : len(used) * columns], len(used), axis=1), strict=True):
             risks[keys[job][0], m, index] = each

@@ -33,9 +33,14 @@ class _Exit:
 
     def __init__(self, timeline: Timeline, kind: int, own: np.ndarray, strata: np.ndarray | None) -> None:
         self.place, self.kind, self.own, self.strata = timeline.place, kind, own, strata
-        weights = [timeline.weight] if strata is None else timeline.weight * (strata == np.arange(strata.max() + 1)[:, None])
+        weights = (
+            [timeline.weight] if strata is None else timeline.weight * (strata == np.arange(strata.max() + 1)[:, None])
+        )
         leaving, self.at_risk = np.array([timeline.tally(kind, each) for each in weights]).transpose(1, 2, 0) + 1e-300
-        self.weights, self.rates = np.float32(weights), np.where(leaving > 1e-300, leaving / self.at_risk, 0).clip(max=1 - 1e-6)
+        self.weights, self.rates = (
+            np.asarray(weights, np.float32),
+            np.where(leaving > 1e-300, leaving / self.at_risk, 0).clip(max=1 - 1e-6),
+        )
 
     def step(self, step: int, period: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Who is at risk, each row's chance of this exit, and the scale that gives it."""
@@ -46,7 +51,7 @@ class _Exit:
 
         scale = -np.log1p(-rate) / (mean(own) + 1e-30)
         for _ in range(6):
-            by_row = np.float32(scale) if self.strata is None else np.float32(scale).take(self.strata)
+            by_row = scale.astype(np.float32)[slice(None) if self.strata is None else self.strata]
             chance = -np.expm1(-by_row * own)
             if np.allclose(fitted := mean(chance), rate, 0.005, 0):
                 break
@@ -59,12 +64,15 @@ def walk(
 ) -> Iterator[Moment]:
     """Go through the steps, holding a few numbers for each row.
 
-    `hazards` and `periods` have an entry for each kind of exit. `arm` is each row's place among the hazards' treatments.
+    `hazards` and `periods` have an entry for each kind of exit. `arm` is each row's place among the treatments.
     No row's weight for censoring is over `bound` times that of its arm as a whole.
     """
-    own = [each[0] if len(each) == 1 or not each.strides[0] else np.take_along_axis(each, arm[None, None], 0)[0] for each in hazards]
+    own = [
+        each[0] if len(each) == 1 or not each.strides[0] else np.take_along_axis(each, arm[None, None], 0)[0]
+        for each in hazards
+    ]
     exits = [_Exit(timeline, kind, own[kind], arm if kind == CENSORED else None) for kind in range(KINDS)]
-    most = np.float32(bound / np.cumprod(1 - exits[CENSORED].rates, 0).clip(1e-6))
+    most = (bound / np.cumprod(1 - exits[CENSORED].rates, 0).clip(1e-6)).astype(np.float32)
     # `hidden` is the weight of censored rows, less its expectation, that would still be free of both events.
     seen, unseen, hidden = np.zeros((3, len(arm)), np.float32)
     followed, weight = np.ones((2, len(arm)), np.float32)

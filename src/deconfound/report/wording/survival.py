@@ -19,10 +19,11 @@ def _hazard_stacked(of: str, learners: list[str], periods: int) -> str:
 def _risk_curves(competing: bool) -> str:
     crude, area = ("Aalen-Johansen", "time lost") if competing else ("Kaplan-Meier", "restricted mean time")
     return (
-        "Risks are cumulative incidences, with competing events left to occur. " * competing
+        "Risks are cumulative incidences, with competing events left to occur. "
+        * competing
         + f"The same correction at each time gave the risk curves and the {area}. Curves were made monotone by "
-        f"isotonic regression, and their simultaneous bands come from a Gaussian multiplier bootstrap. Crude curves are "
-        f"{crude} estimates."
+        f"isotonic regression, and their simultaneous bands come from a Gaussian multiplier bootstrap. Crude curves "
+        f"are {crude} estimates."
     )
 
 
