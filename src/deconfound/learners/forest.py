@@ -1,7 +1,7 @@
 """Evaluate LightGBM's trees in NumPy, which is faster and spares a saved model the import.
 
-Every split is tested on every row. One that sends the row right rules out the leaves to its left, and the row ends in
-the leftmost leaf that remains (Lucchese and others, "QuickScorer").
+A split that sends a row right rules out the leaves to its left, and the row ends in the leftmost leaf that remains
+(Lucchese and others, "QuickScorer"). What each column rules out in all the trees is looked up by the value's bin.
 """
 
 from collections.abc import Sequence
@@ -10,34 +10,42 @@ from typing import Self
 
 import numpy as np
 
-BLOCK_CELLS = 400_000  # of splits times rows; stays in the processor's cache
+BLOCK_CELLS = 1_000_000  # stays in the processor's cache
+Split = tuple[int, float, int]  # column, threshold, and a bit for each leaf on the left
 
 
 @dataclass(frozen=True)
 class _Splits:
-    """Arrays of (split, tree), padded with splits that rule nothing out."""
-
-    column: np.ndarray
-    threshold: np.ndarray
-    left: np.ndarray  # a bit for each leaf on the left
+    columns: np.ndarray
+    thresholds: np.ndarray  # (column, threshold, 1), rising, and padded with infinity
+    first: np.ndarray  # (column, 1): the row of `table` for its lowest bin
+    table: np.ndarray  # (bin, tree): the leaves that are ruled out
 
     @classmethod
-    def of(cls, trees: list[list[tuple[int, float, int]]], bits: np.dtype) -> Self:
-        shape = (max(map(len, trees)), len(trees))
-        column, exact, left = np.zeros(shape, int), np.zeros(shape), np.zeros(shape, bits)
-        for k, splits in enumerate(trees):
-            if splits:
-                column[: len(splits), k], exact[: len(splits), k], left[: len(splits), k] = zip(*splits, strict=True)
-        threshold = exact.astype(np.float32)  # rounded down, so that single-precision values fall on the same side
-        threshold = np.where(threshold > exact, np.nextafter(threshold, np.float32(-np.inf)), threshold)
-        return cls(column, threshold[..., None], left[..., None])
+    def of(cls, trees: list[list[Split]], bits: np.dtype) -> Self:
+        flat = [(tree, *split) for tree, splits in enumerate(trees) for split in splits]
+        records = np.array(flat, [("tree", int), ("column", int), ("exact", float), ("left", bits)])
+        tree, column, exact, left = (records[name] for name in ("tree", "column", "exact", "left"))
+        rounded = exact.astype(np.float32)  # down, so that single-precision values fall on the same side
+        rounded = np.where(rounded > exact, np.nextafter(rounded, np.float32(-np.inf)), rounded)
+        columns, edges, tables = np.unique(column), [], [np.zeros((0, len(trees)), bits)]
+        for own in column == columns[:, None]:
+            edges.append(np.unique(rounded[own]))
+            table = np.zeros((len(edges[-1]) + 1, len(trees)), bits)
+            np.bitwise_or.at(table, (1 + edges[-1].searchsorted(rounded[own]), tree[own]), left[own])
+            tables.append(np.bitwise_or.accumulate(table))
+        thresholds = np.full((len(columns), max(map(len, edges), default=0), 1), np.inf, np.float32)
+        for row, values in zip(thresholds, edges, strict=True):
+            row[: len(values), 0] = values
+        return cls(columns, thresholds, np.cumsum([len(table) for table in tables])[:-1, None], np.concatenate(tables))
 
-    def ruled_out(self, columns: np.ndarray) -> np.ndarray:
-        """(tree, row)"""
-        return np.bitwise_or.reduce((columns.take(self.column, 0) > self.threshold) * self.left)
+    def ruled_out(self, x: np.ndarray) -> np.ndarray:
+        """(row, tree)"""
+        bins = (x.T[self.columns, None] > self.thresholds).view(np.uint8).sum(1, np.uint8)
+        return np.bitwise_or.reduce(self.table.take(self.first + bins, 0))
 
 
-def _tree(text: str) -> tuple[list[tuple[int, float, int]], list[float]]:
+def _tree(text: str) -> tuple[list[Split], list[float]]:
     """One tree's splits, and the values of its leaves from left to right."""
     fields = {name: values.split() for name, _, values in (line.partition("=") for line in text.splitlines())}
     splits, leaves = [], []
@@ -57,7 +65,7 @@ def _tree(text: str) -> tuple[list[tuple[int, float, int]], list[float]]:
 
 @dataclass(frozen=True)
 class Forest:
-    """Trees of up to 64 leaves, with numeric splits and no missing values."""
+    """Trees of up to 64 leaves, on numeric columns of up to 255 bins with no missing values."""
 
     on_covariates: _Splits
     on_treatment: _Splits
@@ -79,11 +87,14 @@ class Forest:
 
     def __call__(self, x: np.ndarray, treatments: Sequence[np.ndarray]) -> np.ndarray:
         """(treatment, row)"""
-        out, size = np.empty((len(treatments), len(x))), max(128, BLOCK_CELLS // self.leaves.size)
-        starts = np.arange(0, self.leaves.size, self.leaves.shape[1])[:, None]
+        trees, width = self.leaves.shape
+        size = max(
+            64, BLOCK_CELLS // (trees * (4 + len(self.on_covariates.columns)) + self.on_covariates.thresholds.size)
+        )
+        out, starts = np.empty((len(treatments), len(x))), width * np.arange(trees)
         for rows in (slice(first, first + size) for first in range(0, len(x), size)):
-            shared = self.on_covariates.ruled_out(np.ascontiguousarray(x[rows].T))
+            shared = self.on_covariates.ruled_out(x[rows])
             for k, t in enumerate(treatments):
-                gone = shared | self.on_treatment.ruled_out(t[rows].T)
-                out[k, rows] = self.leaves.take(starts + np.bitwise_count(gone & ~(gone + 1))).sum(0)
+                gone = shared | self.on_treatment.ruled_out(t[rows])
+                out[k, rows] = self.leaves.take(starts + np.bitwise_count(gone & ~(gone + 1))) @ np.ones(trees)
         return out

@@ -6,7 +6,7 @@ Newton's method takes the slope afresh at each step, in single precision, and th
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import cholesky, lapack
 from scipy.special import expit, logit
 
 from deconfound import tasks
@@ -38,6 +38,15 @@ def _linear(parts: Sequence[np.ndarray], coef: np.ndarray) -> np.ndarray:
 def _moment(parts: Sequence[np.ndarray], values: np.ndarray) -> np.ndarray:
     values = values.astype(np.float32)
     return np.concatenate([values.dot(part) for part in parts], dtype=float)
+
+
+def _inverse_root(curvature: np.ndarray, ridge: np.ndarray) -> np.ndarray:
+    """R such that R'R inverts the curvature with this ridge. It works in place, since wide tables make copies slow."""
+    total = curvature.copy().T
+    total[np.diag_indices(len(ridge))] += ridge
+    return lapack.dtrtri(
+        cholesky(total, lower=True, overwrite_a=True, check_finite=False), lower=True, overwrite_c=True
+    )[0]
 
 
 def _step_size(
@@ -83,7 +92,7 @@ def fit(
     for _ in range(25):
         ridge = noise * penalty[member]
         damped = ridge + ROUNDING * np.diag(curvature)
-        root = lapack.dtrtri(np.linalg.cholesky(curvature + np.diag(damped)), lower=True)[0]  # of the inverse
+        root = _inverse_root(curvature, damped)
         step = (root @ (_moment(x, weight * residual) - ridge * coef)) @ root
         change = _linear(x, step)
         size = _step_size(eta, change, y, weight, coef, step, ridge) if binary else 1

@@ -23,6 +23,8 @@ MOST_TERMS, SCAN_WINNERS, PER_OFFER, POOL, ALL_PAIRS = 80, 30, 6, 100, 100
 BENDING_PRICE = 2.0  # for the choice among a column's shapes
 REFINING_PRICE = 2.0  # Akaike's, since no column is being searched for
 PROMISE = 0.7  # the share of its price that a new product must show in the scan, where its shape is only a guess
+# A term that lives on a handful of rows swings wildly on new ones. A product of covariates needs the larger number.
+FEWEST_ROWS = (4, 12)
 SHAPE_ROWS = 5000  # enough to place knots
 STEPS, SIGMOIDS = np.linspace(0.02, 0.98, 25), np.array([0.05, 0.25, 0.5, 0.75, 0.95])  # quantiles
 HINGES = STEPS[1::2]
@@ -192,8 +194,8 @@ class _Search:
             moments.append(np.vecdot(tables, totals.reshape(len(offers), 1, BINS)))
         size, fourth = moments
         left = np.maximum(size - np.vecdot(sums[..., 1:], sums[..., 1:]), 1e-4 * size + 1e-9)
-        # A term that lives on a handful of rows would swing wildly on new ones.
-        return np.where(fourth < 0.25 * size**2, sums[..., 0] ** 2 / left, 0)
+        fewest = np.array([[FEWEST_ROWS[bool(parent) and parent[0][0] < self.covariates]] for parent, _ in offers])
+        return np.where(fewest * fourth < size**2, sums[..., 0] ** 2 / left, 0)
 
     def shortlist(
         self, offers: list[Offer], taken: list[Term], basis: np.ndarray, residual: np.ndarray, refining: bool = False
