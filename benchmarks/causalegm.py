@@ -1,4 +1,4 @@
-"""What CausalEGM adds to the default, and what its parts add to CausalEGM: held-out loss, and ACIC 2016's errors.
+"""What CausalEGM adds to the default, what its parts add to it, and whether it is biased on its own.
 
 The recipe was tuned on replication 7 of ACIC 2016; this runs replication 8. It prints docs/causalegm.md's tables.
 """
@@ -10,7 +10,9 @@ import numpy as np
 import pandas as pd
 
 import deconfound as dc
-from benchmarks import real, runner
+from benchmarks import coverage, real, runner
+from benchmarks.coverage_designs import BINARY, DOSE
+from benchmarks.coverage_designs import STUDIES as DESIGNS
 
 METHODS = {
     "auto": "auto",
@@ -32,6 +34,7 @@ TABLES = {
     ),
     "orangejuice": ("orangejuice/orangejuice.csv.gz", "logprice", "logmove", "store week brand feat deal logrival"),
 }
+DRAWS = 40
 _table = cache(pd.read_csv)
 
 
@@ -70,6 +73,18 @@ def cases():
             yield {"study": study, "method": method}
 
 
+def draws():
+    designs = [*BINARY, *DOSE, *DESIGNS, "strong_heterogeneity"]
+    return [{"design": design, "method": "egm", "seed": seed} for seed in range(DRAWS) for design in designs]
+
+
+def summarise_draws(rows):
+    by_design = rows.assign(covered=rows.covered.astype(bool)).groupby("design", sort=False)
+    table = by_design.agg(covered=("covered", "sum"), draws=("covered", "size"))
+    scale = by_design.std_error.mean()
+    print(table.assign(bias=by_design.error.mean() / scale, its_error=by_design.error.sem() / scale).round(2))
+
+
 def summarise(rows):
     rows = rows.reindex(columns=rows.columns.union(["error", "covered", "length"]))  # before any setting has run
     rows = rows.assign(data=np.where(rows.study.str.startswith("acic"), "ACIC 2016", "real")).set_index("study")
@@ -92,6 +107,12 @@ def summarise(rows):
 
 
 if __name__ == "__main__":
-    args = runner.parser(__doc__).parse_args()
-    runner.run("causalegm", list(cases()), lambda **case: measure(args.data, **case), args)
-    summarise(pd.DataFrame(runner.read("causalegm", args.results)))
+    options = runner.parser(__doc__)
+    options.add_argument("part", choices=["loss", "bias"])
+    args = options.parse_args()
+    if args.part == "loss":
+        runner.run("causalegm", list(cases()), lambda **case: measure(args.data, **case), args)
+        summarise(pd.DataFrame(runner.read("causalegm", args.results)))
+    else:
+        runner.run("causalegm-bias", draws(), coverage.measure, args)
+        summarise_draws(pd.DataFrame(runner.read("causalegm-bias", args.results)))
