@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 import deconfound as dc
 from deconfound.learners.egm import network, training
@@ -101,21 +102,34 @@ def test_optimisers_start_as_optax_starts_them(optimiser):
     jax.tree.map(np.testing.assert_array_equal, ours, theirs)
 
 
-@pytest.mark.skipif(not hasattr(os, "getuid"), reason="needs the owners of folders")
-@pytest.mark.parametrize(("mode", "kept"), [(0o700, True), (0o777, False)])
-def test_programs_are_cached_only_in_private_and_jax_is_left_as_it_was(mode, kept, tmp_path, monkeypatch):
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    if not hasattr(os, "getuid"):
+        pytest.skip("needs the owners of folders")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    (folder := tmp_path / "deconfound").mkdir()
-    folder.chmod(mode)
     chosen = jax.config.values["jax_compilation_cache_dir"]
     jax.config.update("jax_compilation_cache_dir", None)
-    try:
-        before = jax.config.values
-        assert compiler.compile_program(jax.jit(lambda x: x + mode).lower(1), long=False)(1) == 1 + mode
-        assert jax.config.values == before
-    finally:
-        jax.config.update("jax_compilation_cache_dir", chosen)
-    assert any(folder.iterdir()) == kept
+    reset_cache()
+    yield tmp_path / "deconfound"
+    jax.config.update("jax_compilation_cache_dir", chosen)
+    reset_cache()
+
+
+def adding(number, identity):
+    return compiler.compile_program(lambda: jax.jit(lambda x: x + number).lower(1), identity, long=False)(1)
+
+
+def test_a_program_is_kept_under_its_identity_and_remade_if_damaged(cache):
+    assert [adding(1, "one"), adding(5, "one"), adding(5, "other"), adding(7, None)] == [2, 2, 6, 8]
+    for file in cache.iterdir():
+        file.write_bytes(file.read_bytes()[:100])
+    assert [adding(3, "one"), adding(4, "one")] == [4, 4]
+
+
+def test_programs_are_not_read_from_a_folder_that_others_can_write(cache):
+    assert adding(1, "one") == 2
+    cache.chmod(0o777)
+    assert adding(5, "one") == 6
 
 
 def test_five_folds_compile_once(small, monkeypatch):

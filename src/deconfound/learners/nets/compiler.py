@@ -1,13 +1,22 @@
-"""Compile a training program quickly, and keep it between runs."""
+"""Compile a training program quickly, and keep it between runs.
 
+JAX's own cache finds a program only after tracing it, which takes as long as a small study's training.
+"""
+
+import hashlib
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import pickle
+import platform
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import jax
-from jax.experimental.compilation_cache.compilation_cache import reset_cache
+import jaxlib
+import optax
+from jax.experimental import serialize_executable
 
 from deconfound.learners.nets.device import on_accelerator
 
@@ -24,38 +33,57 @@ def _private_folder() -> Path | None:
             folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "deconfound"
             folder.mkdir(0o700, parents=True, exist_ok=True)
             status = folder.lstat()
-            if status.st_uid == os.getuid() and not status.st_mode & 0o077 and os.access(folder, os.W_OK):
+            if status.st_uid == os.getuid() and not status.st_mode & 0o077:
                 return folder
     return None
 
 
-@contextmanager
-def _disk_cache() -> Iterator[None]:
-    """Turn on JAX's persistent cache for a while, unless the user has chosen a folder for it or turned it off."""
-    given = jax.config.values
-    chosen = given["jax_compilation_cache_dir"] or not given["jax_enable_compilation_cache"]
-    if chosen or not (folder := _private_folder()):
-        yield
-        return
-    ours = {"jax_compilation_cache_dir": str(folder), "jax_persistent_cache_min_compile_time_secs": 0.0}
-
-    def configure(settings: dict[str, Any]) -> None:
-        for name in ours:
-            jax.config.update(name, settings[name])
-        reset_cache()
-
-    configure(ours)
-    try:
-        yield
-    finally:
-        configure(given)
+def _processor() -> str:
+    """Machines may share a home folder, and not their instruction sets."""
+    with suppress(OSError, StopIteration), Path("/proc/cpuinfo").open() as lines:
+        return next(line for line in lines if line.startswith(("flags", "Features")))
+    return platform.node()
 
 
-def compile_program(program: jax.stages.Lowered, *, long: bool) -> jax.stages.Compiled:
-    """`long` says that the running time matters more than the compiling time."""
-    choices = [] if on_accelerator() else [CPU_OPTIONS] if long else [CPU_OPTIONS | SHORT_RUN_OPTIONS, CPU_OPTIONS]
-    with _disk_cache():
-        for options in choices:
-            with suppress(jax.errors.JaxRuntimeError):  # this version of XLA lacks one of them
-                return program.compile(options)
-        return program.compile()
+def _file_for(identity: str) -> Path | None:
+    """Named for everything that shapes the program: its source, the libraries and their settings, and the machine."""
+    settings = jax.config.values
+    # A folder chosen for JAX's cache is left to JAX, whose cached programs cannot be saved again.
+    if settings["jax_compilation_cache_dir"] or not settings["jax_enable_compilation_cache"]:
+        return None
+    here, device = Path(__file__).parent, jax.devices()[0]
+    sources = [path.read_bytes() for folder in (here, here.with_name("egm")) for path in sorted(folder.glob("*.py"))]
+    if not (sources and (folder := _private_folder())):
+        return None
+    versions = jax.__version__, jaxlib.__version__, optax.__version__, platform.python_version()
+    machine = device.device_kind, device.client.platform_version, _processor(), os.environ.get("XLA_FLAGS")
+    digest = hashlib.sha256(repr((identity, versions, machine, sorted(settings.items()))).encode() + b"".join(sources))
+    return folder / f"{digest.hexdigest()}.program"
+
+
+def _compile(program: jax.stages.Lowered, long: bool) -> jax.stages.Compiled:
+    for options in (
+        [] if on_accelerator() else [CPU_OPTIONS] if long else [CPU_OPTIONS | SHORT_RUN_OPTIONS, CPU_OPTIONS]
+    ):
+        with suppress(jax.errors.JaxRuntimeError):  # this version of XLA lacks one of them
+            return program.compile(options)
+    return program.compile()
+
+
+def compile_program(lower: Callable[[], jax.stages.Lowered], identity: str | None, *, long: bool) -> Callable:
+    """What `lower` gives, compiled. `long` says that the running time matters more than the compiling time.
+
+    `identity` tells the program from the networks' others. Without one it is not kept.
+    """
+    file = None if identity is None else _file_for(f"{identity} {long}")
+    if file:
+        with suppress(Exception):  # a file that is absent or damaged is made anew
+            code, given, returned = pickle.loads(file.read_bytes())
+            return serialize_executable.deserialize_and_load(code, given, returned, execution_devices=jax.devices()[:1])
+    compiled = _compile(lower(), long)
+    if file:
+        with suppress(OSError, ValueError), tempfile.TemporaryDirectory(dir=file.parent) as drafts:
+            draft = Path(drafts, file.name)
+            draft.write_bytes(pickle.dumps(serialize_executable.serialize(compiled)))
+            draft.replace(file)
+    return compiled

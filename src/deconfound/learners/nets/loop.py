@@ -75,8 +75,12 @@ def _compiled(step: Step, config: Hashable, layout: Any, shapes: tuple, *, batch
         with jax.default_matmul_precision("float32"):
             return jax.lax.scan(lambda state, batch: step(config, state, batch), state, batches)
 
-    program = jax.jit(jax.vmap(chunk) if batched else chunk).lower(*jax.tree.unflatten(layout, shapes))
-    return compile_program(program, long=long)
+    def lower() -> jax.stages.Lowered:
+        return jax.jit(jax.vmap(chunk) if batched else chunk).lower(*jax.tree.unflatten(layout, shapes))
+
+    ours = step.__module__.startswith("deconfound.")  # a change to anyone else's step would go unnoticed
+    identity = repr((step.__module__, step.__name__, config, layout, shapes, batched))
+    return compile_program(lower, identity if ours else None, long=long)
 
 
 def train(
