@@ -65,11 +65,11 @@ def test_a_fit_gives_its_memory_back_without_the_garbage_collector():
     rng = np.random.default_rng(0)
     x, t = rng.normal(size=(4000, 60)), rng.integers(2, size=4000)
     task = task_of(x, rng.normal(np.abs(x[:, :8]).sum(1) + t * x[:, 0]), t)
-    Trees.fit(task, Splines.fit(task))  # imports
+    Trees.fit(replace(task, shared={}), Splines.fit(task))  # imports
     gc.disable()
     tracemalloc.start()
     try:
-        Trees.fit(task, Splines.fit(task))
+        Trees.fit(replace(task, shared={}), Splines.fit(task))
         kept, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
@@ -126,6 +126,16 @@ def test_trees_do_not_memorise_clusters():
     rng, cluster = np.random.default_rng(0), np.arange(4000) % 200
     task = task_of(rng.normal(size=(200, 5))[cluster], rng.normal(rng.normal(size=200)[cluster]))
     naive, aware = (
-        Trees.fit(each, Linear.fit(each)).text.count("Tree=") for each in (task, replace(task, cluster=cluster))
+        Trees.fit(each, Linear.fit(each)).text.count("Tree=")
+        for each in (task, replace(task, cluster=cluster, shared={}))
     )
     assert aware < 15 < 50 < naive
+
+
+def test_trees_that_share_their_bins_are_those_grown_alone():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(2000, 20))
+    task = task_of(x, rng.normal(np.abs(x[:, 0] + x[:, 1]) + np.sin(3 * x[:, 2])))
+    Trees.fit(task, Splines.fit(task))
+    shared, alone = (Trees.fit(each, Linear.fit(task)) for each in (task, replace(task, shared={})))
+    assert shared.text == alone.text != ""

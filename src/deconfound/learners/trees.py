@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,15 +17,16 @@ from deconfound.records import saved_as
 MOST_TREES, FEWEST_COLUMNS, FEWEST_CLUSTERS, SCREEN_ROWS = 300, 15, 20, 20_000
 
 
-def _promising(task: Task, offset: np.ndarray) -> np.ndarray:
-    """The covariates that move the target, or what the start leaves of it, or that residual's size.
+def _promising(task: Task) -> np.ndarray:
+    """The covariates that move the target, or what a linear fit leaves of it, or that residual's size.
 
     The last gives away columns that act only in a product. LightGBM's time grows with the columns that it is shown.
     """
-    x, y, offset = task.x[:SCREEN_ROWS], task.y[:SCREEN_ROWS], offset[:SCREEN_ROWS]
+    x, y = task.x[:SCREEN_ROWS], task.y[:SCREEN_ROWS]
     if x.shape[1] <= FEWEST_COLUMNS:
         return np.arange(x.shape[1])
-    residual = y - (0.5 + 0.5 * np.tanh(offset / 2) if task.binary else offset)
+    [fitted] = task.once(Linear.fit).predict(x, [task.t[:SCREEN_ROWS]])
+    residual = y - (0.5 + 0.5 * np.tanh(fitted / 2) if task.binary else fitted)
     targets = np.array([y, residual, np.abs(residual)], np.float32)
     targets -= targets.mean(1, keepdims=True)
     targets /= targets.std(1, keepdims=True) + 1e-12
@@ -43,9 +44,39 @@ def _held_out(task: Task) -> np.ndarray:
     held = np.arange(len(task.y)) < min(len(task.y) // 6, 10_000)
     if task.cluster is None or len(clusters := np.unique(task.cluster)) < FEWEST_CLUSTERS:
         return held
-    some = np.random.default_rng(task.seed).choice(clusters, 1 + int(held.mean() * len(clusters)), replace=False)
+    some = np.random.default_rng(0).choice(clusters, 1 + int(held.mean() * len(clusters)), replace=False)
     whole = np.isin(task.cluster, some)
     return whole if whole.mean() < 0.5 else held
+
+
+def _settings(task: Task) -> dict[str, Any]:
+    return {
+        "objective": "binary" if task.binary else "l2",
+        "learning_rate": float(np.clip(0.1 * (len(task.y) / 1000) ** 0.25, 0.1, 0.25)),
+        "num_leaves": int(np.clip(len(task.y) ** 0.3, 4, 32)),
+        "min_data_in_leaf": int(np.clip(len(task.y) / 30, 5, 20)),
+        "feature_fraction": 0.7,
+        "lambda_l2": 5.0,
+        "max_bin": 63,
+        "bin_construct_sample_cnt": 5000,
+        "num_threads": 1,
+        "deterministic": True,
+        "force_row_wise": True,
+        "verbose": -1,
+    }
+
+
+def _binned(task: Task) -> tuple[np.ndarray, np.ndarray, Any, Any]:
+    """The columns, the held-out rows, and LightGBM's two data sets, which cost as much as the trees do."""
+    from lightgbm import Dataset
+
+    columns, held = _promising(task), _held_out(task)
+    features = np.hstack([task.x.take(columns, 1), task.t])
+    fit, check = (
+        Dataset(features[rows], task.y[rows], weight=task.weight[rows], params=_settings(task))
+        for rows in (~held, held)
+    )
+    return columns, held, fit.construct(), check.set_reference(fit).construct()
 
 
 @saved_as("trees")
@@ -61,31 +92,11 @@ class Trees:
     def fit(cls, task: Task, start: Linear | Splines) -> Self:
         import lightgbm  # it brings scikit-learn, which scoring a saved model does not need
 
-        offset = next(start.predict(task.x, [task.t]))
-        columns = _promising(task, offset)
-        features, held = np.hstack([task.x.take(columns, 1), task.t]), _held_out(task)
-        settings = {
-            "objective": "binary" if task.binary else "l2",
-            "learning_rate": float(np.clip(0.1 * (len(task.y) / 1000) ** 0.25, 0.1, 0.25)),
-            "num_leaves": int(np.clip(len(task.y) ** 0.3, 4, 32)),
-            "min_data_in_leaf": int(np.clip(len(task.y) / 30, 5, 20)),
-            "feature_fraction": 0.7,
-            "lambda_l2": 5.0,
-            "max_bin": 63,
-            "bin_construct_sample_cnt": 5000,
-            "seed": task.seed,
-            "num_threads": 1,
-            "deterministic": True,
-            "force_row_wise": True,
-            "verbose": -1,
-        }
-        fit, check = (
-            lightgbm.Dataset(
-                features[rows], task.y[rows], weight=task.weight[rows], init_score=offset[rows], params=settings
-            )
-            for rows in (~held, held)
+        [offset], (columns, held, fit, check) = start.predict(task.x, [task.t]), task.once(_binned)
+        booster = lightgbm.Booster(
+            _settings(task) | {"feature_fraction_seed": task.seed}, fit.set_init_score(offset[~held])
         )
-        booster = lightgbm.Booster(settings, fit).add_valid(check.set_reference(fit), "check")
+        booster.add_valid(check.set_init_score(offset[held]), "check")
         best, least = 0, booster.eval_valid()[0][2]
         for count in range(1, MOST_TREES + 1):
             tasks.checkpoint()
