@@ -46,7 +46,7 @@ class Support:
                 )
         # Support is not regained further out: there it would hang on the one or two odd rows that a window takes in.
         ordinary = np.flatnonzero((nearby > 0) & (doses != atom))
-        peak = (comparable * (nearby >= FEWEST_NEARBY))[ordinary].argmax()
+        peak = (comparable * nearby)[ordinary].argmax()
         for side in (ordinary[peak:], ordinary[peak::-1]):
             thin = nearby[side] < FEWEST_NEARBY
             comparable[side[~thin]] = np.minimum.accumulate(comparable[side[~thin]])

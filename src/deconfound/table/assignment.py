@@ -12,10 +12,7 @@ from deconfound.table.rows import Rows
 
 ROUNDING = 0.02  # by which chances may miss a sum of 1, as 0.33 three times does
 MISMATCH = 0.001  # the p-value at which experimenters customarily declare a sample ratio mismatch
-WRONG = (
-    1e-6,
-    0.1,
-)  # and a p-value, with a relative error, that leave no doubt that the stated chances are not the real
+WRONG = (1e-6, 0.1)  # and a p-value and a relative error that leave no doubt
 
 
 def read_chances(

@@ -187,7 +187,9 @@ class DoseCorrection:
             weighted = design.T * self._weight[rows]
             gram, moments = gram + weighted @ design, moments + weighted @ targets[rows]
         count = self._weight @ self._fixed.freedom() if self._fixed else self._weight.sum()
-        squares, free = self._weight @ targets**2, self._modifiers.shape[1]
+        # Dependent rows count for less, or the penalties would let the curve follow their clusters' noise.
+        worth, free = 1 / self._design_effect(gram, moments[:, 0]), self._modifiers.shape[1]
+        gram, moments, count, squares = (worth * each for each in (gram, moments, count, self._weight @ targets**2))
         rank = len(self.basis.roughness) - 2 - (self.basis.atom is not None)
         inverses, evidence = [], []
         for smoothing, modification in product(SMOOTHING, MODIFICATION):
@@ -198,9 +200,24 @@ class DoseCorrection:
             error = np.maximum(squares - (moments * (inverse @ moments)).sum(0), 1e-12 * squares + 1e-300)
             price = np.linalg.slogdet(matrix)[1] - rank * np.log(smoothing) - 3 * np.log(modification)
             inverses.append(inverse)
-            evidence.append(-0.5 * ((count - 5) * np.log(error) + price))
+            evidence.append(-0.5 * (max(count - 5, 5) * np.log(error) + price))
         for_residual, for_total = np.tensordot(softmax(evidence, axis=0).T, inverses, 1)
-        return for_residual, for_total, gram
+        return worth * for_residual, worth * for_total, gram / worth
+
+    def _design_effect(self, gram: np.ndarray, moments: np.ndarray) -> float:
+        """The mean factor by which clustering multiplies the variances of the unpenalised coefficients (Rao and Scott,
+        "The Analysis of Categorical Data from Complex Sample Surveys")."""
+        if self.rows.cluster is None:
+            return 1.0
+        root = square_root(np.linalg.pinv(gram, 1e-9, hermitian=True))
+        clusters, coef, apart = clusterings(self.rows)[:2], root @ root @ moments, 0.0
+        sums = [np.zeros((np.max(cluster) + 1, len(root))) for cluster in clusters]
+        for rows, design in self._blocks():
+            influence = design @ root * (self._weight[rows] * (self.residual[rows] - design @ coef))[:, None]
+            apart += (influence**2).sum()
+            for total, cluster in zip(sums, clusters, strict=True):
+                np.add.at(total, np.asarray(cluster)[rows], influence)
+        return max(1.0, *((total**2).sum() / (apart + 1e-300) for total in sums))
 
     @property
     def _noise_operator(self) -> np.ndarray:
