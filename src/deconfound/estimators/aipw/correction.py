@@ -260,7 +260,7 @@ class AIPW:
 
     def _trends(self) -> Iterator[np.ndarray]:
         """How far each mean would move if the effect's trend with a group's treated share went on into the groups
-        that lack an arm."""
+        that lack an arm; and the standard error of that move."""
         if not (fixed := self._fixed):
             return
         for arm, lever in zip(self.treated, self._regression.instruments.T, strict=False):
@@ -269,7 +269,9 @@ class AIPW:
             shares -= lever @ (own * shares) / (lever @ own + 1e-300)
             moment = lever * shares
             if (spread := moment @ fixed.within(own * shares)) > 1e-6:
-                yield np.eye(len(self.floor))[arm] * (moment @ self.residual) / spread * (self._share @ shares)
+                influence = moment * self.residual / spread * (self._share @ shares)
+                for move in (influence.sum(), np.linalg.norm(influence)):
+                    yield np.eye(len(self.floor))[arm] * move
 
     def scores(self, **extras: Any) -> Scores:
         """`extras` are fields that the correction does not know of, such as the folds."""

@@ -34,10 +34,15 @@ from deconfound.inference.support import Support
 from deconfound.table.rows import Rows
 
 BLOCK = 100_000
-SMOOTHED = 0.3  # how far the curve moves towards a fresh spline fit
-FITTED_NOISE = 0.85  # how much of the noise that such a fit would follow the models are taken to have followed
+# How far the curve moves towards a fresh spline fit. That fit is the better one where the truth is simple, and the
+# models' where it interacts with covariates; in five simulated designs, going halfway cost up to 7% in error.
+SMOOTHED = 0.3
 SMOOTHING = 10.0 ** np.arange(-1.5, 8)
 MODIFICATION = 10.0 ** np.arange(0, 7)
+
+
+def _in_blocks(values: np.ndarray) -> list[np.ndarray]:
+    return np.split(values, range(BLOCK, len(values), BLOCK))
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,7 @@ class DoseCorrection:
     inflation: float  # of the residual variance, for having fitted many covariates
     blanks: Blanks | None = None
     rivals: Rivals | None = None
+    folds: np.ndarray | None = None  # (repeat, row)
 
     @cached_property
     def _fixed(self) -> FixedEffects | None:
@@ -128,10 +134,13 @@ class DoseCorrection:
     def _modifiers(self) -> np.ndarray:
         """What the slope may vary with, besides the expected dose. Each averages 0 over the population."""
         columns = [np.zeros((len(self.score), 0))]
-        if self._fixed:  # fixed effects alone would count each group by the variance of its doses
-            spread = self._fixed.fitted(self._fixed.within(self.score) ** 2)
-            spread = np.log(spread.clip(0) + 0.1 * spread.mean() + 1e-12)
-            columns.append(spread[:, None] / (spread.std() + 1e-3))
+        if self._fixed:
+            # Fixed effects alone would count each group by the variance of its doses. A slope that varies with the
+            # inverse of that variance counts them alike. One row's worth of the mean variance steadies a small group's.
+            doses = self.rows.t.clip(self.basis.points.min(), self.basis.points.max())
+            spread = self._fixed.fitted(self._fixed.within(doses) ** 2).clip(0)
+            inverse = 1 / (spread / (spread.mean() + 1e-300) + 1 - self._fixed.freedom() + 1e-2)
+            columns.append(inverse[:, None] / (inverse.std() + 1e-3))
         if self.blanks:
             foretold = self.blanks.terms[0, :, :1] - self.blanks.residuals[0, :, :1]
             columns.append(foretold / (self.blanks.terms[0, :, 0].std() + 1e-300))
@@ -221,8 +230,9 @@ class DoseCorrection:
 
     @property
     def _noise_operator(self) -> np.ndarray:
-        """How noise reaches the curve. The models have fitted some, which flat residuals would hide."""
-        return FITTED_NOISE * self._operators[1] + (1 - FITTED_NOISE) * self._operators[0]
+        """How noise reaches the curve: as it does the fresh fit. The models have followed some, which flat residuals
+        would hide."""
+        return self._operators[1]
 
     @cached_property
     def mean_slope(self) -> np.ndarray:
@@ -294,13 +304,27 @@ class DoseCorrection:
         leverage = by_cluster(self._weight / self._weight.sum() + spread / spread.sum(), cluster)
         return sums / np.maximum(1 - leverage, 0.3)[:, None]
 
+    def _fold_gap(self) -> np.ndarray:
+        """How far each row's fold's curve lies from the average curve, at the row's dose.
+
+        A residual is measured from the former. Added to the latter, which has seen the row, it would count the noise of
+        an influential row twice.
+        """
+        gap, doses = np.zeros(len(self.fitted)), self.rows.t.clip(self.basis.points.min(), self.basis.points.max())
+        for fold in () if self.folds is None else self.folds:
+            curves = by_cluster(self.shape - self.shape.mean(0), fold[self.traced])
+            for k, coef in enumerate(curves / np.bincount(fold[self.traced]).clip(1)[:, None]):
+                gap[fold == k] += np.concatenate([self.basis(part) @ coef for part in _in_blocks(doses[fold == k])])
+        return self._within(gap)
+
     def curve(self) -> Curve:
         size, functional, slopes = len(self._constant), self.mean_slope, self.unit_slopes()
         plug_in, (operator, smoother, gram) = self._unbiased(self.plug_in(), slopes), self._operators
         coef = plug_in + self._fit(self.residual)[:size]
-        # The same data smoothed afresh, without the models' own wiggles. Where the two part, either may be right.
-        gap = (smoother @ (gram[:, :size] @ plug_in + self._moments(self.residual)))[:size] - coef
-        coef, covariance = coef + SMOOTHED * gap, self._unseen_covariance() + SMOOTHED * np.outer(gap, gap)
+        # The same data smoothed afresh, without the models' own wiggles. What is kept of the gap between the two is
+        # further noise, independent of the fresh fit's (Hausman, "Specification Tests in Econometrics").
+        gap = (smoother @ (gram[:, :size] @ plug_in + self._moments(self.residual + self._fold_gap())))[:size] - coef
+        coef, covariance = coef + SMOOTHED * gap, self._unseen_covariance() + (1 - SMOOTHED) ** 2 * np.outer(gap, gap)
         if self.blanks:
             prior = operator[:size, -len(self._prior_precision) :] * self._prior_precision
             covariance = covariance + prior * self.blanks.prior[1] @ prior.T

@@ -97,6 +97,7 @@ def correction_of(study: Study, nuisance: Nuisance, n_jobs: int | None) -> DoseC
         binary=bool(study.outline.outcome.levels),
         inflation=nuisance.inflation,
         rivals=rivals,
+        folds=folds,
     )
 
 
