@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from math import prod
 
 import numpy as np
+from scipy.special import chdtri
 
 from deconfound.estimators.blanks import Blanks, Hidden
 from deconfound.learners.features import screen
@@ -12,6 +13,7 @@ from deconfound.table.mapping import for_all_rows
 from deconfound.table.study import Study
 
 MOST_BLANK, SEPARATE_BLANK = 40, 4
+BY_CHANCE = 0.01
 NEGLIGIBLE = 0.02  # a bias of this many standard errors is not worth a term
 
 
@@ -32,7 +34,14 @@ def hidden_confounding(probe: Probe) -> Hidden | None:
         else:
             bias = ((y - other_y) * (t - other_t)).mean(0) / (2 * probe.treatment_noise + np.mean((t - other_t) ** 2))
         [column] = encoding.columns(covariate.name, "missing")
-        if encoding.features[column].centre * np.abs(bias).max() > least:
+        blank_share, terms = encoding.features[column].centre, len(encoding.columns(covariate.name)) - 1
+        # A column that is seldom filled in, and does no more in either model than chance would, shows only noise.
+        noises = probe.outcome_noise, probe.treatment_noise
+        explained = max(
+            np.mean(gap**2) / 2 / noise for gap, noise in zip((y - other_y, t - other_t), noises, strict=True)
+        )
+        telling = explained * (1 - blank_share) * len(probe.study.rows.t) > chdtri(terms, BY_CHANCE)
+        if telling and blank_share * np.abs(bias).max() > least:
             columns.append(column)
             biases.append(probe.scale * bias)
     if not columns:

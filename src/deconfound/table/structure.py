@@ -20,6 +20,8 @@ MANY_LEVELS = 20  # up to here the learners estimate every level's effect well e
 # False alarms cost precision only. Whole numbers are far more often quantities than codes, and are asked for more.
 CHANCE = {"cycle": 0.005, "levels": 0.01, "numbers": 1e-4}
 LEAST_GAIN = 0.01  # in held-out loss, for numbers to count as codes
+# Simulated codes reached 8.8 and 0.53. Quantities with sharp effects, in the ACIC contests, mostly lie beyond.
+ORDERED, CONCENTRATED = 9, 0.65
 MOST_KNOTS, MOST_STEPS, PILOT_COLUMNS, PILOT_CELLS = 15, 4, 50, 8_000_000
 
 
@@ -76,6 +78,9 @@ def _trial(candidate: Candidate, residual: np.ndarray) -> tuple[float, np.ndarra
     if candidate.kind == "numbers" and fdtrc(df, rows - spent, ratio.max()) < CHANCE["numbers"]:
         best = before[:, ratio.argmax()]
         gain = _jagged(best, codes) * _held_out_gain(best, codes, df / rows * (ratio.max() - 1))
+        # Levels that leave the treatment alone cannot confound, so there the doubt goes to a quantity.
+        if spent > MANY_LEVELS and fdtrc(df, rows - spent, ratio[:arms].max()) > CHANCE["numbers"]:
+            gain *= _exchangeable(means[:, ratio.argmax()], curve[:, ratio.argmax()], counts, len(knots))
     passed = fdtrc(df, rows - spent, ratio.max()) < CHANCE[candidate.kind] and gain > LEAST_GAIN
     return passed * (ratio.max() - 1) * np.sqrt(df / 2), left[:, : arms + 1]
 
@@ -90,6 +95,14 @@ def _jagged(residual: np.ndarray, codes: np.ndarray) -> bool:
     jumps = jumps[: len(jumps) - min(MOST_STEPS, len(jumps) // 6)]
     # Under the null each is a chi-square on one degree, and neighbours correlate at a quarter.
     return bool(jumps.mean() > 1 + 2 * np.sqrt(3 / len(jumps)))
+
+
+def _exchangeable(means: np.ndarray, curve: np.ndarray, counts: np.ndarray, knots: int) -> bool:
+    """Could the levels' means be in any order? Then the curve explains no more for each of its knots than is left for
+    each other level, and no few levels hold most of what is left."""
+    left = np.sort(counts * (means - curve) ** 2)
+    ratio = counts @ curve**2 / (knots - 1) / (left.sum() / (len(means) - knots))
+    return bool(ratio < ORDERED and left[-3:].sum() < CONCENTRATED * left.sum())
 
 
 def _held_out_gain(residual: np.ndarray, codes: np.ndarray, between: float) -> float:

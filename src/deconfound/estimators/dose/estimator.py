@@ -118,7 +118,8 @@ def fit_dose(study: Study, nuisance: Nuisance, n_jobs: int | None) -> Fit:
             "had different doses. Exclude any covariate that records the dose or its result."
         )
     if rows.groups is not None and correction.basis.atom is not None:
-        grouped.chance(study, correction.expected, rows.t != correction.basis.atom)
+        probit = correction.expected / np.std(correction.score - correction.expected)
+        grouped.chance(study, 1.7 * probit, rows.t != correction.basis.atom)  # which is about its logit
     fields: dict[str, Any] = {}
     if outline.encoding.blank and (hidden := hidden_confounding(nuisance.probe(study))):
         correction = replace(correction, blanks=blanks_of(study, hidden, n_jobs))
