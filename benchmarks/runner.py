@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import subprocess
 import time
 from pathlib import Path
 
@@ -17,6 +18,13 @@ def parser(description):
     return options
 
 
+def commit():
+    git = subprocess.run(
+        ["git", "-C", RESULTS.parent, "describe", "--always", "--dirty"], capture_output=True, text=True
+    )
+    return git.stdout.strip() or None
+
+
 def read(table, folder=RESULTS):
     path = folder / f"{table}.jsonl"
     return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
@@ -28,12 +36,15 @@ def run(table, cases, measure, args):
     cases = [case for case in cases if all(str(case.get(key)) in wanted[key] for key in wanted)]
     index, count = map(int, args.shard.split("/"))
     args.results.mkdir(exist_ok=True)
+    made_by = commit()
+    done = read(table, args.results)
     for case in cases[index::count]:
-        if any(case.items() <= row.items() for row in read(table, args.results)):
+        if any(case.items() <= row.items() for row in done):
             continue
         start = time.perf_counter()
         row = case | measure(**case)
         row.setdefault("seconds", time.perf_counter() - start)
+        row["commit"] = made_by
         line = json.dumps(row, default=lambda value: value.tolist())
         line = json.dumps(json.loads(line, parse_float=lambda text: float(f"{float(text):.7g}")))
         with (args.results / f"{table}.jsonl").open("a") as file:

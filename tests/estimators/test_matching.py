@@ -171,3 +171,15 @@ def test_on_z0_a_rows_outcome_does_not_shape_its_matches(small):
 def test_what_matching_cannot_honour_is_refused(small, options, message):
     with pytest.raises(dc.DeconfoundError, match=message):
         run(small.assign(w=1.0, c=np.arange(300) // 10), **{"method": "autoencoder"} | options)
+
+
+def test_an_outcome_model_mends_what_distant_neighbours_leave(tmp_path):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(2000, 12))
+    t = rng.random(2000) < 1 / (1 + np.exp(1 - 1.2 * np.abs(x[:, 0])))
+    data = pd.DataFrame(x).add_prefix("x").assign(t=t, y=rng.normal(t + x[:, 0] ** 2))
+    model, linear = (
+        run(data, method=dc.Matching(dc.Autoencoder(2, steps=100), bias_correction=b)) for b in (True, "linear")
+    )
+    assert within([model.estimate, model.individual_effects(data)["estimate"].mean()], 1, model.std_error)
+    assert not within(linear.estimate, 1, linear.std_error)

@@ -174,7 +174,7 @@ CONVERTED: dict[str, Callable[..., Any]] = {
     "Estimate": lambda value, error, df: Estimate(value, error, df),
     "ArmMeans": lambda **fields: Means(**fields, quantity="risk" if fields["binary"] else "mean"),
     "ArmScores": lambda extra, **fields: AIPW(**fields),
-    "DoseScores": lambda extra, **fields: DoseCorrection(**fields),
+    "DoseScores": lambda extra, **fields: DoseCorrection(**fields, followed=0.85),
     "Matched": Matched,
     "ArmPredictor": lambda ensemble, pooling, **fields: ArmPredictor(
         *_ensembles(ensemble), shrinkage=pooling, **fields

@@ -217,7 +217,7 @@ class AIPW:
         prior = regression.loading * (regression.precision * np.sqrt(regression.variance))[:, None]
         influence = by_unit([summed(cluster) for cluster in clusterings(self.rows)])
         values = values.clip(0, 1) if self.binary else values
-        unseen = self._unseen_covariance() + prior.T @ prior
+        unseen = self.unseen_covariance() + prior.T @ prior
         return Means.from_influence(values, influence, unseen, control=self.control, binary=self.binary)
 
     def targeted(self) -> Self:
@@ -246,7 +246,7 @@ class AIPW:
         lacking = short_of_peers(self.rows, self.propensity, self.estimand, self.control) > 0
         return (lacking * DRIFT * np.sqrt(spread)).astype(np.float32)
 
-    def _unseen_covariance(self) -> np.ndarray:
+    def unseen_covariance(self) -> np.ndarray:
         """How the arm means move between learners and splits, and how far they may drift where they extrapolate.
 
         Where the data pin the answer down, the correction brings all learners together. Where it rests on

@@ -73,6 +73,7 @@ class DoseCorrection:
     blanks: Blanks | None = None
     rivals: Rivals | None = None
     folds: np.ndarray | None = None  # (repeat, row)
+    followed: float = 1.0  # the share of the noise that a fresh fit would follow which the models are taken to have
 
     @cached_property
     def _fixed(self) -> FixedEffects | None:
@@ -219,20 +220,20 @@ class DoseCorrection:
         if self.rows.cluster is None:
             return 1.0
         root = square_root(np.linalg.pinv(gram, 1e-9, hermitian=True))
-        clusters, coef, apart = clusterings(self.rows)[:2], root @ root @ moments, 0.0
-        sums = [np.zeros((np.max(cluster) + 1, len(root))) for cluster in clusters]
+        clusters = [each for each in (self.rows.cluster, self.rows.crossing) if each is not None]
+        coef, apart = root @ root @ moments, 0.0
+        sums = [np.zeros((cluster.max() + 1, len(root))) for cluster in clusters]
         for rows, design in self._blocks():
             influence = design @ root * (self._weight[rows] * (self.residual[rows] - design @ coef))[:, None]
             apart += (influence**2).sum()
             for total, cluster in zip(sums, clusters, strict=True):
-                np.add.at(total, np.asarray(cluster)[rows], influence)
+                np.add.at(total, cluster[rows], influence)
         return max(1.0, *((total**2).sum() / (apart + 1e-300) for total in sums))
 
     @property
     def _noise_operator(self) -> np.ndarray:
-        """How noise reaches the curve: as it does the fresh fit. The models have followed some, which flat residuals
-        would hide."""
-        return self._operators[1]
+        """How noise reaches the curve. The models have followed some, which flat residuals would hide."""
+        return self.followed * self._operators[1] + (1 - self.followed) * self._operators[0]
 
     @cached_property
     def mean_slope(self) -> np.ndarray:

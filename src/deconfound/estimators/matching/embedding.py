@@ -35,6 +35,12 @@ def _confounders(
     return [Confounders(fold[0], float(scale)) for fold, scale in zip(fitted, scales, strict=True)], folds
 
 
+def distinct_rows(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first of each kind of row, in an order that depends on their values alone; and each row's kind."""
+    keys = np.ascontiguousarray(x + np.float32(0)).view(f"V{4 * x.shape[1]}")[:, 0]
+    return np.unique(keys, return_index=True, return_inverse=True)[1:]
+
+
 def fit_space(
     study: Study, on: Any, exact: Sequence[str], n_jobs: int | None
 ) -> tuple[Space, np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
@@ -52,8 +58,7 @@ def fit_space(
     # Models are fitted on the rows in sorted order, and asked once about each distinct row, so
     # that neither the table's order nor rounding can set equal rows apart.
     treated = study.rows.t != outline.treatment.chosen
-    keys = np.ascontiguousarray(x + np.float32(0)).view(f"V{4 * x.shape[1]}")[:, 0]
-    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    first, inverse = distinct_rows(x)
     space = Space([], False, encoding.coded, columns, np.unique(x[:, columns], axis=0) if columns else np.zeros((0, 0)))
     folds = None
     if isinstance(on, CausalEGM):

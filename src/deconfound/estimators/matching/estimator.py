@@ -19,7 +19,11 @@ from deconfound.estimators.matching.offsets import offsets, quick_probe, with_ou
 from deconfound.estimators.matching.predictor import MatchPredictor
 from deconfound.estimators.steps import assumed, design_steps
 from deconfound.findings import Finding, finding
+from deconfound.learners.autoencoder import Autoencoder
+from deconfound.learners.egm.estimator import CausalEGM
+from deconfound.learners.propensity_net import PropensityNet
 from deconfound.table.limits import check_memory
+from deconfound.table.mapping import for_all_rows
 from deconfound.table.spec import Names
 from deconfound.table.study import Study
 
@@ -36,7 +40,9 @@ class Matching(BaseEstimator):
         replace: Whether a row may serve as a match more than once. False needs `estimand="att"` or `"atc"`.
         caliper: The greatest distance allowed: a difference in probability for a classifier, and otherwise Euclidean.
         exact: Columns that must agree. They count as covariates.
-        bias_correction: Whether to correct each match for how its covariates still differ.
+        bias_correction: How to correct each match for the differences that remain: "linear" (Abadie and Imbens's
+            regression), "model" (a cross-fitted outcome model) or False. True means "model" in the space of one of
+            this package's networks, whose neighbours can be far apart, and "linear" otherwise.
         variance: "robust" or "homoskedastic".
 
     Example:
@@ -54,7 +60,7 @@ class Matching(BaseEstimator):
         replace: bool = True,
         caliper: float | None = None,
         exact: Sequence[str] = (),
-        bias_correction: bool = True,
+        bias_correction: bool | str = True,
         variance: str = "robust",
     ) -> None:
         self.on = on
@@ -94,7 +100,7 @@ def _check(method: Matching, study: Study) -> None:
     if method.k > (pool := min(sizes[1 - arm] for arm in asking_arms(spec.estimand, outline.treatment.chosen))):
         raise DeconfoundError(f"k is {method.k}, but there are only {pool} rows to draw matches from.")
     rows, columns = study.design.shape
-    if method.bias_correction and columns > CORRECTED_COLUMNS:
+    if _correction(method) == "linear" and columns > CORRECTED_COLUMNS:
         raise DeconfoundError(
             f"Bias correction takes at most {CORRECTED_COLUMNS:,} covariate columns. Use method='auto'."
         )
@@ -163,18 +169,14 @@ def _fit(method: Matching, study: Study, n_jobs: int | None) -> Fit:
     assert (sites.stratum[pairing.site[links.unit]] == sites.stratum[links.match]).all(), "a match crossed strata"
     tasks.report("Matching", 0.6)
 
-    offset = offsets(study, n_jobs)
-    y = rows.y - offset.values
-    slopes, added = (
-        _trends(matched, rest, x, y) if method.bias_correction else (np.zeros((x.shape[1], 2)), np.zeros(len(x)))
-    )
+    offset = offsets(study, whole_model=_correction(method) == "model", n_jobs=n_jobs)
+    y, linear = rows.y - offset.values[everyone, arm], bool(method.bias_correction) and offset.model is None
+    slopes, added = _trends(matched, rest, x, y) if linear else (np.zeros((x.shape[1], 2)), np.zeros(len(x)))
     trend = x @ slopes
     in_outcome, in_trend = local_differences(sites, y, trend[everyone, arm])
-    noise, target = (in_outcome - in_trend) ** 2 / offset.freedom, matched.population * rows.weight
+    noise, target = (in_outcome - in_trend) ** 2 * offset.noise, matched.population * rows.weight
     extra = np.bincount(arm, added * (added + 2 * matched.balancing * rows.weight) * noise, 2).clip(0)
-    matched = replace(
-        matched, trend=trend + offset.values[:, None], noise=noise, extra=np.diag(extra) / target.sum() ** 2
-    )
+    matched = replace(matched, trend=trend + offset.values, noise=noise, extra=np.diag(extra) / target.sum() ** 2)
     if method.variance == "homoskedastic":
         matched = matched.homoskedastic()
     matched = replace(matched, extra=matched.extra + offset.variance * np.array([[1, -1], [-1, 1]]) / 4)
@@ -186,7 +188,7 @@ def _fit(method: Matching, study: Study, n_jobs: int | None) -> Fit:
     for other in (0, 1):
         source, imputed = matched if 1 - other in asking else rest, arm != other
         full, partly = (
-            replace(source, trend=each + offset.values[:, None]).outcomes[:, other] for each in (trend, share * trend)
+            replace(source, trend=each + offset.values).outcomes[:, other] for each in (trend, share * trend)
         )
         asked = source.population * rows.weight * imputed
         gap = asked @ (full - partly) / max(asked.sum(), 1)
@@ -194,10 +196,26 @@ def _fit(method: Matching, study: Study, n_jobs: int | None) -> Fit:
     outcomes[np.r_[matched.matches.unmatched(), rest.matches.unmatched()]] = np.nan
     outcomes = outcomes.clip(0, 1) if binary else outcomes
     net = sites.mean(y + offset.groups - share * trend[everyone, arm])
+    if offset.model:  # what the correction added to the held-out predictions, the model for new rows lacks
+        added = (
+            offset.values
+            - offset.groups[:, None]
+            - for_all_rows("Scoring", study.design, offset.model.outcomes, 2, n_jobs)
+        )
+        shifts = shifts + added.mean(0)
     predictor = MatchPredictor(
-        space, sites, net, share * slopes, shifts, k=int(method.k), caliper=caliper, control=control, binary=binary
+        space,
+        sites,
+        net,
+        share * slopes,
+        shifts,
+        k=int(method.k),
+        caliper=caliper,
+        control=control,
+        binary=binary,
+        model=offset.model,
     )
-    steps = _steps(method) + design_steps(study, blanks_corrected=offset.variance > 0)
+    steps = _steps(method, by_model=offset.model is not None) + design_steps(study, blanks_corrected=offset.blanks)
     findings = assumed(study) + _shortfalls(matched, method, asking)
     return Fit(
         Answer([matched.means()], crude(outline, rows), steps, findings),
@@ -210,12 +228,12 @@ def _fit(method: Matching, study: Study, n_jobs: int | None) -> Fit:
     )
 
 
-def _steps(method: Matching) -> list[Finding]:
+def _steps(method: Matching, *, by_model: bool) -> list[Finding]:
     on = "the standardised covariates" if method.on is None else type(method.on).__name__
     steps = [finding("matched", k=int(method.k), replace=bool(method.replace), on=on)]
     steps += [] if method.caliper is None else [finding("caliper", caliper=float(method.caliper))]
     steps += [finding("matched_exactly", names=list(_exact(method)))] * bool(method.exact)
-    steps += [finding("matches_corrected")] * bool(method.bias_correction)
+    steps += [finding("matches_modelled" if by_model else "matches_corrected")] * bool(method.bias_correction)
     return [*steps, finding("matching_variance", variance=method.variance)]
 
 
@@ -227,6 +245,14 @@ def _shortfalls(matched: Matched, method: Matching, asking: list[int]) -> list[F
     if short := int(pairing.size @ ((pairing.found > 0) & (pairing.found < method.k))):
         findings.append(finding("few_matches", rows=short, k=int(method.k)))
     return findings
+
+
+def _correction(method: Matching) -> str | None:
+    if isinstance(method.bias_correction, str):
+        require_choice("bias_correction", method.bias_correction, ("linear", "model"))
+        return method.bias_correction
+    own = isinstance(method.on, Autoencoder | PropensityNet | CausalEGM)
+    return ("model" if own else "linear") if method.bias_correction else None
 
 
 def _exact(method: Matching) -> tuple[str, ...]:

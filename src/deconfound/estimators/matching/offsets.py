@@ -1,4 +1,4 @@
-"""What matching needs models for: missing outcomes, blank confounders, groups, and benchmarks for sensitivity."""
+"""What matching needs models for: missing outcomes, correcting the matches, and benchmarks for sensitivity."""
 
 from dataclasses import dataclass, replace
 
@@ -6,7 +6,9 @@ import numpy as np
 
 from deconfound.estimators import grouped
 from deconfound.estimators.aipw.estimator import corrected
+from deconfound.estimators.aipw.predictor import ArmPredictor
 from deconfound.estimators.blank_scores import hidden_confounding
+from deconfound.estimators.matching.embedding import distinct_rows
 from deconfound.inference.groups import FixedEffects
 from deconfound.inference.intervals import clustered
 from deconfound.learners.built_in import built_in
@@ -14,6 +16,7 @@ from deconfound.nuisance.fitting import fit_nuisance, response_weights
 from deconfound.nuisance.folds import assign_folds
 from deconfound.nuisance.preparation import prepare
 from deconfound.nuisance.swaps import Probe
+from deconfound.table.design import Design
 from deconfound.table.loading import without_missing_outcomes
 from deconfound.table.study import Study
 
@@ -45,10 +48,12 @@ def quick_probe(study: Study, n_jobs: int | None) -> Probe | None:
 class Offsets:
     """The part of each row's outcome that its matches cannot be expected to share."""
 
-    values: np.ndarray
+    values: np.ndarray  # (row, arm)
     groups: np.ndarray  # the part of that which is its groups'
-    variance: float  # that estimating it adds to the effect
-    freedom: float  # the share of the noise that is left once it is taken out
+    variance: float = 0.0  # that estimating it adds to the effect
+    noise: float = 1.0  # by which the variance of what is left must be multiplied, for having estimated it
+    blanks: bool = False  # does it hold the bias that blank cells hide?
+    model: ArmPredictor | None = None  # if it is the whole outcome model, the same for new rows
 
 
 def _hides_confounding(study: Study, n_jobs: int | None) -> bool:
@@ -56,21 +61,35 @@ def _hides_confounding(study: Study, n_jobs: int | None) -> bool:
     return probe is not None and hidden_confounding(probe) is not None
 
 
-def offsets(study: Study, n_jobs: int | None) -> Offsets:
-    """Groups' effects, and the bias that blanks hide, as a doubly robust analysis finds them."""
-    rows, none = study.rows, np.zeros(len(study.rows.t))
-    enough = np.bincount(rows.t.astype(int)).min() >= FEWEST_IN_ARM
-    if not enough or (rows.groups is None and not _hides_confounding(study, n_jobs)):
-        return Offsets(none, none, 0.0, 1.0)
+def _sorted(study: Study) -> tuple[Study, np.ndarray]:
+    """The rows in an order of their own, so that the table's cannot decide the folds; and each row's place there."""
+    x = study.design.take(np.arange(len(study.rows.t)))
+    order = np.lexsort((study.rows.y, study.rows.t, distinct_rows(x)[1]))
+    ordered = replace(study, rows=study.rows.only(order), design=Design.of_matrix(x[order], study.design.encoding))
+    return ordered, np.argsort(order)
+
+
+def offsets(study: Study, *, whole_model: bool, n_jobs: int | None) -> Offsets:
+    """From a doubly robust analysis: its whole outcome model, or only groups' effects and the bias that blanks hide."""
+    count, enough = len(study.rows.t), np.bincount(study.rows.t.astype(int)).min() >= FEWEST_IN_ARM
+    if not enough or not (whole_model or study.rows.groups is not None or _hides_confounding(study, n_jobs)):
+        return Offsets(np.zeros((count, 2)), np.zeros(count))
     grouped.check(study)
-    nuisance = fit_nuisance(study, [built_in("splines")], folds=FOLDS, repeats=1, n_jobs=n_jobs)
-    aipw = corrected(study, nuisance, n_jobs)[0]
+    study, place = _sorted(study)
+    learners = [built_in(name) for name in ("splines", "trees", "linear")[: 3 if whole_model else 1]]
+    nuisance = fit_nuisance(study, learners, folds=FOLDS, repeats=1, n_jobs=n_jobs)
+    (aipw, model), rows = corrected(study, nuisance, n_jobs), study.rows
     [arm], groups, fixed = aipw.treated, aipw.corrected.group_effects, FixedEffects.for_outcomes(rows)
-    values, variance = groups, 0.0
+    values, variance, noise = groups, 0.0, 1 / float(fixed.freedom().mean()) if fixed else 1.0
     if aipw.blanks:
         bias, without = aipw.blanks.terms[0] @ aipw.corrected.slopes[0], replace(aipw, blanks=None)
         values = groups + bias * ((aipw.arm == arm) - aipw.propensity[:, arm])
         gap = rows.weight / rows.weight.sum() * (aipw.scores().influence - without.scores().influence)[:, 0]
         with_them, without_them = (each.means().differences()[arm].std_error ** 2 for each in (aipw, without))
         variance = max(float((clustered(gap, rows) ** 2).sum()), with_them - without_them)
-    return Offsets(values, groups, variance, float(fixed.freedom().mean()) if fixed else 1.0)
+    found = Offsets(np.c_[values, values][place], groups[place], variance, noise, aipw.blanks is not None)
+    if not whole_model:
+        return found
+    variance += float(np.array([1, -1]) @ aipw.unseen_covariance() @ [1, -1])
+    values, noise = aipw.corrected.outcomes[place], noise * nuisance.inflation
+    return replace(found, values=values, variance=variance, noise=noise, model=model)

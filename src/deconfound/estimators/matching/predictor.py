@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from deconfound.estimators.aipw.predictor import ArmPredictor
 from deconfound.estimators.matching.matched import Pairing, Sites
 from deconfound.estimators.matching.space import Space
 from deconfound.records import saved_as
@@ -23,17 +24,16 @@ class MatchPredictor:
     caliper: float
     control: int
     binary: bool
+    model: ArmPredictor | None = None  # whose predictions were taken out of `net`
 
-    def at(self, arm: int, x: np.ndarray, stratum: np.ndarray, code: np.ndarray) -> np.ndarray:
+    def _at(self, arm: int, x: np.ndarray, stratum: np.ndarray, code: np.ndarray) -> np.ndarray:
         links = self.sites.search(arm, stratum, code, self.k, self.caliper)
-        outcome = (
-            Pairing(stratum, np.ones(len(x), int), links).average(self.net) + x @ self.slopes[:, arm] + self.shifts[arm]
-        )
-        return outcome.clip(0, 1) if self.binary else outcome
+        return Pairing(stratum, np.ones(len(x), int), links).average(self.net) + x @ self.slopes[:, arm]
 
     def outcomes(self, x: np.ndarray) -> np.ndarray:
-        views = [[self.at(arm, self.space.columns(x), *view) for arm in (0, 1)] for view in self.space.views(x)]
-        return np.mean(views, 0).T
+        views = [[self._at(arm, self.space.columns(x), *view) for arm in (0, 1)] for view in self.space.views(x)]
+        outcomes = np.mean(views, 0).T + self.shifts + (self.model.outcomes(x) if self.model else 0)
+        return outcomes.clip(0, 1) if self.binary else outcomes
 
     def effects(self, x: np.ndarray) -> np.ndarray:
         outcomes = self.outcomes(x)

@@ -1,4 +1,4 @@
-"""Words for experiments and negative controls."""
+"""Words for experiments, negative controls and corrected matches."""
 
 from collections.abc import Callable
 
@@ -17,6 +17,8 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "aipw_unbounded": "The estimator was augmented inverse probability weighting (AIPW), with weights normalised in "
     "each arm.",
     "experiment_variance": "Standard errors come from the influence function.",
+    "matches_modelled": "Remaining differences were corrected by a stack of splines, trees and ridge regression, with "
+    "5-fold cross-fitting, whose learners' disagreement was added to the variance.",
     "controls_failed": "A negative control failed: the treatment appears to affect {names:list}, which it cannot have "
     "caused. Some confounding remains, and may bias this estimate too.",
     "controls_passed": "No effect was found on {names:list}, which the treatment cannot have caused. That does not "
