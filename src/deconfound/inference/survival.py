@@ -122,8 +122,10 @@ def risk_curves(
         judged = (events[:, arm] >= min(FEWEST_EVENTS, events[-1, arm])) & (risk > 1e-6) & (risk < 1 - 1e-6)
         sketch = np.array(sketches)[judged, arm] if judged.any() else np.zeros((0, 1))
         joint = simultaneous_level(square_root(sketch @ sketch.T), level) if len(sketch) else level
-        margins = (std_error * [quantile(each, freedom) for freedom in df] for each in (level, joint))
-        limits = np.array([limit for margin in margins for limit in _limits(risk, margin, judged)])
+        # The times' standard errors err together, so few degrees of freedom widen a band as much as an interval.
+        margin = std_error * [quantile(level, freedom) for freedom in df]
+        wider = quantile(joint, np.inf) / quantile(level, np.inf)
+        limits = np.array(_limits(risk, margin, judged) + _limits(risk, wider * margin, judged))
         limits[:, 0] *= events[0, arm] > 0  # at time 0
         curves.append([risk, std_error, *limits])
     return np.array(curves).transpose(1, 2, 0)

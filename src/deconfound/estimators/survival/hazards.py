@@ -22,7 +22,7 @@ from deconfound.table.rows import CENSORED, COMPETING, EVENT, Rows
 
 # With m periods that end quietly for each that ends in an exit, a sample has m / (m + 1) of the information in them all
 # (Ury, "Efficiency of Case-Control Studies with Multiple Controls Per Case"). The fewest cost next to nothing.
-CONTROLS, FEWEST_CONTROLS = 4, 4000
+CONTROLS, FEWEST_CONTROLS = 4, 2000
 MOST_SAMPLED = 250_000
 Key = tuple[int, int]  # a repeat and a fold
 

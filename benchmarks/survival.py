@@ -1,0 +1,155 @@
+"""Survival studies: against R's values and published figures, on simulated designs, and for speed.
+
+Run one table at a time, such as `python -m benchmarks.survival designs`. `show` prints them all.
+"""
+
+import resource
+import time
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+import deconfound as dc
+from benchmarks import runner, survival_peers
+from benchmarks.survival_designs import DESIGNS, HORIZON
+
+METHODS = {"auto": "auto", "regressions": dc.Stack(["splines", "linear"]), "linear": dc.Stack(["linear"])}
+DRAWS = {"regressions": 100, "peers": 100, "auto": 30, "grf": 20}
+ROTTERDAM = ["year", "age", "meno", "size", "grade", "nodes", "pgr", "er", "hormon", "chemo"]
+# R's survival package, at 1,826 days: each arm's risk and standard error, then its restricted mean and standard error.
+FROM_R = {
+    "rotterdam": [[1 - 0.756225, 1 - 0.640995], [0.008413, 0.026722], [1626.777, 1547.358], [8.059, 25.377]],
+    "transplant": [[0.045906, 0.042247]],
+    "death": [[0.284401, 0.282267]],
+}
+
+
+def _rotterdam(folder):
+    data = pd.read_csv(folder / "survival/rotterdam.csv")
+    return data.assign(time=data[["rtime", "dtime"]].min(axis=1), status=data["recur"] | data["death"])
+
+
+def anchor(args, study):
+    """The largest gaps from R: of the crude figures, relative; and of the estimator's with no covariates, in errors."""
+    if study == "rotterdam":
+        data = _rotterdam(args.data)
+        result = dc.estimate(data, "hormon", "death", [], time="dtime", horizon=1826, propensity=data["hormon"].mean())
+    else:
+        event, competing = (1, 2) if study == "transplant" else (2, 1)
+        options = {"event": event, "competing": competing, "censored": 0, "control": 1, "propensity": 0.5}
+        result = dc.estimate(args.data / "survival/pbc.csv", "trt", "status", [], time="time", horizon=1826, **options)
+    answer, expected, order = result._analysis.answer, np.array(FROM_R[study]), result._analysis.outline.treatment.order
+    crude = [
+        part for m in (answer.crude, answer.survival.crude_time) for part in (m.values, np.diag(m.covariance) ** 0.5)
+    ]
+    crude, own = np.array(crude)[:, order], np.array([means.values[order] for means in answer.means])
+    return {
+        "crude_gap": np.abs(crude[: len(expected)] / expected - 1).max(),
+        "estimator_gap": np.abs((own - crude[::2]) / crude[1::2]).max(),
+    }
+
+
+def published(args, treatment, horizon, rows):
+    """Recurrence-free survival in Rotterdam, among all patients or those with positive nodes."""
+    data = _rotterdam(args.data).query("nodes > 0" if rows == "node-positive" else "nodes >= 0")
+    covariates, start = [name for name in ROTTERDAM if name != treatment], time.process_time()
+    result = dc.estimate(data, treatment, "status", covariates, time="time", horizon=horizon, n_jobs=1)
+    row = {"cpu": time.process_time() - start, "warnings": result.warnings}
+    row |= {"risk": result.effects.iloc[0, 1:5].tolist(), "restricted_mean": result.effects.iloc[5, 1:5].tolist()}
+    if args.rscript and (treatment, horizon, rows) == ("chemo", 1826, "all"):
+        table = pd.get_dummies(data[covariates], dtype=float).assign(t=data[treatment], **data[["time", "status"]])
+        row["grf"] = survival_peers.grf(args.rscript, table, horizon)
+    return row
+
+
+@cache
+def _truth(design):
+    times = np.linspace(0, HORIZON, 801)
+    return times, DESIGNS[design].risks(times)
+
+
+def simulated(args, design, method, seed):
+    data, (times, curves) = DESIGNS[design].draw(np.random.default_rng([seed, *design.encode()])), _truth(design)
+    truth, competing = curves[1, -1] - curves[0, -1], DESIGNS[design].competing is not None
+    if method == "peers":
+        peers = {"cox": survival_peers.cox_standardised, "weighted": survival_peers.weighted_kaplan_meier}
+        return {name: peer(data) - truth for name, peer in peers.items()}
+    if method == "grf":
+        value, std_error, _ = survival_peers.grf(args.rscript, data, HORIZON, trees=500, grid=50)
+        return {"error": value - truth, "std_error": std_error, "risk": abs(value - truth) <= 1.96 * std_error}
+    options = {"time": "time", "horizon": HORIZON, "event": 1, "censored": 0, "competing": 2}
+    result = dc.estimate(data, "t", "status", "x*", method=METHODS[method], seed=seed, n_jobs=1, **options)
+    lost, line = np.trapezoid(curves[1] - curves[0], times), result.effects.iloc[5]
+    row = {"error": result.estimate - truth, "std_error": result.std_error}
+    row |= {"risk": result.ci[0] <= truth <= result.ci[1]}
+    row |= {"time": line["ci_low"] <= (lost if competing else -lost) <= line["ci_high"]}
+    for name, table in (("band", result.survival()), ("crude_band", result.survival(adjusted=False))):
+        table["true"] = [np.interp(each.time, times, curves[int(each.arm)]) for each in table.itertuples()]
+        row[name] = table["true"].between(table["band_low"], table["band_high"]).groupby(table["arm"]).all().mean()
+        if name == "band":
+            row["pointwise"] = table["true"].between(table["ci_low"], table["ci_high"])[table["time"] > 0].mean()
+    low, high = result._analysis.answer.crude.differences()[result._analysis.outline.treatment.order[1]].interval(0.95)
+    return row | {"crude": low <= truth <= high}
+
+
+def scale(args, outcome, rows):
+    """Run one case in each process, since the memory is the process's peak."""
+    data = DESIGNS["drop_out"].draw(np.random.default_rng(0), rows, 50)
+    options = {"time": "time", "horizon": HORIZON} if outcome == "survival" else {}
+    start = time.process_time()
+    result = dc.estimate(data, "t", "status", "x*", n_jobs=1, **options)
+    row = {"cpu": time.process_time() - start, "gigabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6}
+    error = result.estimate - np.diff(_truth("drop_out")[1][:, -1])[0]
+    return row | ({"error": error, "std_error": result.std_error} if options else {})
+
+
+def summary(rows):
+    """Coverage, and errors in the risk difference. Each method is set beside the peers on its own draws."""
+    table = pd.DataFrame(rows)
+    peers = table[table["method"] == "peers"].set_index(["design", "seed"])[["cox", "weighted"]]
+    table = table[table["method"] != "peers"].drop(columns=peers.columns).join(peers, ["design", "seed"])
+    groups = table.groupby(["method", "design"])
+    errors = groups[["error", "cox", "weighted"]].agg(lambda each: np.sqrt(np.mean(each**2))).add_suffix("_rmse")
+    shares = ["risk", "time", "band", "pointwise", "crude", "crude_band", "error", "std_error"]
+    return pd.concat([groups.size().rename("draws"), groups[shares].mean().astype(float), errors], axis=1)
+
+
+TABLES = {
+    "anchors": (anchor, [{"study": study} for study in FROM_R]),
+    "rotterdam": (
+        published,
+        [
+            {"treatment": treatment, "horizon": horizon, "rows": rows}
+            for treatment, horizon in (("chemo", 1826), ("chemo", 913), ("chemo", 2739), ("hormon", 3652))
+            for rows in ("all", "node-positive")
+        ],
+    ),
+    "designs": (
+        simulated,
+        [
+            {"design": design, "method": method, "seed": seed}
+            for method, count in DRAWS.items()
+            for seed in range(count)
+            for design in DESIGNS
+        ],
+    ),
+    "scale": (scale, [{"outcome": outcome, "rows": 1_000_000} for outcome in ("binary", "survival")]),
+}
+
+if __name__ == "__main__":
+    options = runner.parser(__doc__)
+    options.add_argument("table", choices=[*TABLES, "show"])
+    options.add_argument("--rscript", help="R's Rscript, with grf installed")
+    args = options.parse_args()
+    if args.table == "show":
+        for name in TABLES:
+            if rows := runner.read(f"survival_{name}", args.results):
+                shown = (
+                    summary(rows) if name == "designs" else pd.DataFrame(rows).drop(columns="warnings", errors="ignore")
+                )
+                print(name, shown.to_string(float_format="{:.4g}".format), sep="\n")
+    else:
+        measure, cases = TABLES[args.table]
+        cases = [case for case in cases if args.rscript or case.get("method") != "grf"]
+        runner.run(f"survival_{args.table}", cases, lambda **case: measure(args, **case), args)

@@ -1,0 +1,84 @@
+"""A survival study's curves as a figure, and its restricted means in words."""
+
+from itertools import cycle
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from deconfound.analysis import Analysis
+from deconfound.report.text import number
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MOST_BANDS = 3  # more would hide one another
+
+
+def unit(analysis: Analysis) -> str:
+    """What the times are called: their column, or the days between two dates."""
+    time = analysis.outline.spec.time
+    return analysis.outline.labels.get(time, time) if isinstance(time, str) else "days"
+
+
+def time_sentence(analysis: Analysis, arm: int) -> str:
+    means, horizon = analysis.answer.means[1], analysis.outline.spec.horizon
+    line = means.table(analysis.outline.treatment.levels, analysis.outline.spec.level)
+    line = line.iloc[list(analysis.contrasts).index(arm)]
+    value, low, high = (number(line[name], line["std_error"]) for name in ("estimate", "ci_low", "ci_high"))
+    what = "lost to the event" if means.quantity == "time lost" else "free of the event"
+    return f"Up to {unit(analysis)} = {horizon:,.10g}, the mean time {what} changes by {value} ({low} to {high})."
+
+
+def _ticks(counted: np.ndarray) -> np.ndarray:
+    """Four to seven even times, the roundest at which the rows at risk were counted."""
+    horizon = counted[-1]
+    choices = [horizon * np.arange(parts + 1) / parts for parts in (5, 4, 6, 3)]
+    even = min(choices, key=lambda times: len(f"{times[1]:.9e}".partition("e")[0].rstrip("0")) if times[1] % 1 else 0)
+    return np.unique(counted[counted.searchsorted(even * (1 + 1e-9), "right") - 1])
+
+
+def plot(analysis: Analysis) -> "Figure":
+    """Crude and adjusted curves on one scale, above the numbers at risk."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import FuncFormatter
+
+    from deconfound.report.plots import COLOURS, GREY, _label, _legend
+
+    outline, curves = analysis.outline, analysis.risk_curves()
+    treatment, ticks = outline.treatment, _ticks(curves.counted)
+    arms = [treatment.levels[arm] for arm in treatment.order]
+    table_height = 0.3 + 0.17 * len(arms)
+    figure = Figure(figsize=(4.7, 4.7 + table_height), layout="constrained")
+    *panels, below = figure.subplots(3, sharex=True, height_ratios=[2, 2, table_height])
+    panels[1].sharey(panels[0])
+    crude = "Aalen-Johansen" if curves.crude_time.quantity == "time lost" else "Kaplan-Meier"
+    banded, looks = len(arms) <= MOST_BANDS, list(zip(arms, cycle(COLOURS), cycle(["--", "-", "-.", ":"])))
+    steps = None if curves.gradual.any() else "post"
+    for axes, adjusted, title in zip(panels, (False, True), (f"Crude ({crude})", "Adjusted"), strict=True):
+        table = analysis.survival(adjusted=adjusted)
+        for arm, colour, style in looks:
+            own = table[table["arm"] == arm]
+            axes.plot(own["time"], own["risk"], style, color=colour, drawstyle="steps-post" if steps else "default")
+            if banded:
+                axes.fill_between(
+                    own["time"], own["band_low"], own["band_high"], step=steps, color=colour, alpha=0.18, lw=0
+                )
+        axes.set_title(title + f", with {100 * outline.spec.level:g}% simultaneous bands" * banded, loc="left", size=9)
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda risk, _: f"{100 * risk:g}%"))
+        axes.tick_params(labelsize=9)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.set_ylabel(f"Risk of {_label(outline.outcome.name, 14)} = {_label(outline.outcome.levels[1], 14)}", size=9)
+    panels[0].set_ylim(0)
+    panels[1].set_xticks(ticks, [f"{tick:,.6g}" for tick in ticks])
+    panels[1].tick_params(labelbottom=True)
+    panels[1].set_xlabel(_label(unit(analysis)), size=9)
+    counts = curves.known_at_risk(ticks)[:, treatment.order]
+    for (tick, row), count in np.ndenumerate(counts):
+        below.text(ticks[tick], row, f"{count:,}", ha="center", va="center", size=8)
+    below.set_yticks(range(len(arms)), [_label(arm, 12) for arm in arms], size=8)
+    below.set_ylim(len(arms) - 0.5, -0.5)
+    below.set_title("Number at risk", loc="left", size=9, color=GREY)
+    below.tick_params(length=0, labelbottom=False, pad=14)
+    below.spines[:].set_visible(False)
+    _legend(figure, panels[0].lines, [f"{_label(treatment.name, 16)} = {_label(arm, 16)}" for arm in arms])
+    return figure
