@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from deconfound.learners.propensity_net import PropensityNet
     from deconfound.nuisance.stack import Stack
     from deconfound.result import Result
+    from deconfound.result.policy import Policy
+    from deconfound.result.several import Results
 
 __version__ = "0.2.0.dev0"
 __all__ = [
@@ -21,8 +23,10 @@ __all__ = [
     "CausalEGM",
     "DeconfoundError",
     "Matching",
+    "Policy",
     "PropensityNet",
     "Result",
+    "Results",
     "Stack",
     "datasets",
     "estimate",
@@ -35,8 +39,10 @@ _HOMES = {
     "Autoencoder": "learners.autoencoder",
     "CausalEGM": "learners.egm.estimator",
     "Matching": "estimators.matching.estimator",
+    "Policy": "result.policy",
     "PropensityNet": "learners.propensity_net",
     "Result": "result",
+    "Results": "result.several",
     "Stack": "nuisance.stack",
     "estimate": "api",
     "inspect": "api",

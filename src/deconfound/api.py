@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from deconfound.analysis import Analysis
+from deconfound.decisions.plan import Plan
 from deconfound.errors import DeconfoundError
 from deconfound.family import Family
 from deconfound.report.wording import sentence
 from deconfound.result import Result
+from deconfound.result.policy import Policy
 from deconfound.result.several import Results
 from deconfound.storage.file import read
 from deconfound.table.spec import Names, Spec, as_names, plain
@@ -198,6 +200,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     content = read(Path(path).expanduser())
     if isinstance(content, Family):
         return Results(content)
+    if isinstance(content, Plan):
+        return Policy(content)
     if not isinstance(content, Analysis):
         raise DeconfoundError(f"{path} is not a result saved by deconfound.")
     return Result(content)

@@ -60,7 +60,13 @@ def estimate(
     seed: Annotated[int | None, Option(help="Fixes every random choice. Default: 0.")] = None,
     spec: flags.SpecFile = None,
     refute: Annotated[bool, Option("--refute", help="Also run the placebo and other checks: five refits.")] = False,
-    save_rows: Annotated[bool, Option("--save-rows", help="Keep values row by row in the saved model.")] = False,
+    effect_by: Annotated[list[str] | None, Option(help="Also show how the effect varies with these columns.")] = None,
+    best_linear: Annotated[list[str] | None, Option(help="Also regress the effect on these columns.")] = None,
+    shift: Annotated[
+        list[str] | None, Option(metavar="HOW=N", help="Also move every dose, as in add=1 or multiply=1.05.")
+    ] = None,
+    contrast: Annotated[list[str] | None, Option(metavar="A,B", help="Also compare the dose A with B.")] = None,
+    save_rows: flags.SaveRows = False,
     out: flags.Folder = None,
     formats: Annotated[
         list[str] | None, Option(help="For --out: csv, tex, docx, svg, pdf, png. Default: csv,svg.")
@@ -72,9 +78,10 @@ def estimate(
 ) -> None:
     """Estimate the effect of a treatment on an outcome."""
     given = flags.arguments(locals())
+    questions = dict(zip(flags.QUESTIONS, (effect_by, best_linear, shift, contrast), strict=True))
     with working(scheduler):
         settings, digest = flags.settings("estimate", given, spec, ("data", "treatment", "outcome", "covariates"))
-        printed = _analyse(settings, out, as_json, force, refute=refute, save_rows=save_rows, digest=digest)
+        printed = _analyse(settings, out, as_json, force, refute=refute, save_rows=save_rows, digest=digest, questions=questions)
     _show(printed, out)
 
 
@@ -87,31 +94,32 @@ def _analyse(
     refute: bool = False,
     save_rows: bool = False,
     digest: str | None = None,
+    questions: dict[str, Any] | None = None,
 ) -> str:
     from deconfound import api
-    from deconfound.cli import outputs
+    from deconfound.cli import decisions, outputs
 
+    asked = decisions.questions(settings["data"], **{name: each for name, each in (questions or {}).items() if each})
     with outputs.claimed(out, settings["data"], force=force) if out else nullcontext():
         result = api.estimate(**settings)
         facts = result.to_dict()
         if digest not in (None, facts["data_sha256"]):
             print("Note: the analysed data differ from those that the spec was written for.", file=sys.stderr)
+        answers, words = decisions.answers(result, asked)
+        facts |= {"decisions": answers} if answers else {}
         if refute:
             facts["refute"] = result.refute().attrs["verdict"]
+            words += f"\n\n{facts['refute']}"
         if out:
             private = outputs.write_folder(result, out, settings["data"], save_rows=save_rows)
             print(f"These files hold rows, so share them only as you would the data: {private}.", file=sys.stderr)
-    return (
-        json.dumps(facts, indent=2)
-        if as_json
-        else as_flags(result.summary()) + (f"\n\n{facts['refute']}" if refute else "")
-    )
+    return json.dumps(facts, indent=2) if as_json else as_flags(result.summary()) + words
 
 
-def _show(printed: str, out: Path | None) -> None:
+def _show(printed: str, out: Path | None, report: str = "report.html") -> None:
     print(printed.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
     if out:
-        print(f"\nThe report is {out / 'report.html'}", file=sys.stderr)
+        print(f"\nThe report is {out / report}", file=sys.stderr)
 
 
 @app.command()
@@ -180,25 +188,76 @@ def demo(out: flags.Folder = None, as_json: flags.AsJson = False, force: flags.F
 
 
 @app.command()
-def predict(
-    model: Annotated[Path, Argument(help="A saved result, or the folder that --out wrote.")],
-    data: Annotated[Path, Argument(metavar="FILE", help="Rows with the model's covariates.")],
-    out: Annotated[Path, Option(help="The .csv or .parquet file to write.")],
-    treatment: Annotated[str | None, Option(help="Also give the expected outcome under this treatment value.")] = None,
+def policy(
+    study: Annotated[
+        Path, Argument(help="The folder that `estimate --out` wrote, its study.toml, or a result saved with its rows.")
+    ],
+    prefer: Annotated[str, Argument(metavar="higher|lower", help="Which way the outcome is better.")],
+    cost: Annotated[
+        list[str] | None,
+        Option(help="Of treating a row, in the outcome's units: a number or a column; or ARM=COST for each arm."),
+    ] = None,
+    budget: Annotated[float | None, Option(help="The most that may be spent, as a mean cost per row.")] = None,
+    share: Annotated[float | None, Option(help="The largest part of the rows that may be treated.")] = None,
+    depth: Annotated[int | None, Option(min=1, max=3, help="For a tree that a person can read.")] = None,
+    using: Annotated[list[str] | None, Option(help="The only covariates that the rule may go by.")] = None,
+    outcome: Annotated[str | None, Option(help="Which one, if the study has several.")] = None,
+    evaluate: Annotated[str | None, Option(metavar="COLUMN", help="Also judge the assignments in this column.")] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Write the policy, its tables and a report here.")] = None,
+    save_rows: flags.SaveRows = False,
+    as_json: flags.AsJson = False,
     force: flags.Force = False,
     n_jobs: flags.Jobs = None,
     scheduler: flags.Scheduler = None,
 ) -> None:
-    """Write each row's estimated effect, from a saved result."""
-    model = model / "model.deconfound" if model.is_dir() else model
+    """Learn whom to treat, and what that is worth."""
+    require_choice("direction", prefer, ("higher", "lower"))
+    with working(scheduler):
+        from deconfound.cli import decisions
+
+        costs, names = decisions.cost_of(cost or []), flags.split(using) if using else None
+        columns = decisions.check_terms(costs, budget, share) + (names or []) + ([evaluate] if evaluate else [])
+        with decisions.claimed(out, study, force=force) if out else nullcontext():
+            result = decisions.result_of(study, outcome, columns, n_jobs)
+            found = result.policy(prefer, cost=costs, budget=budget, share=share, depth=depth, using=names)
+            evaluated = decisions.evaluation(result, found, evaluate) if evaluate else None
+            if out:
+                decisions.write_policy(result, found, evaluated, out, rows=save_rows)
+                private = "assignments.csv" + ", policy.deconfound" * save_rows
+                print(f"These files hold rows, so share them only as you would the data: {private}.", file=sys.stderr)
+    _show(decisions.policy_text(found, evaluated, as_json=as_json), out, "policy.html")
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, Argument(help="A saved result or policy, or the folder that --out wrote.")],
+    data: Annotated[Path, Argument(metavar="FILE", help="Rows with the model's covariates.")],
+    out: Annotated[Path, Option(help="The .csv or .parquet file to write.")],
+    treatment: Annotated[str | None, Option(help="Also give the expected outcome under this treatment value.")] = None,
+    outcome: Annotated[str | None, Option(help="Which one, if the result has several.")] = None,
+    force: flags.Force = False,
+    n_jobs: flags.Jobs = None,
+    scheduler: flags.Scheduler = None,
+) -> None:
+    """Write each row's estimated effect from a saved result, or its arm from a saved policy."""
+    if model.is_dir():
+        saved = [model / "model.deconfound", model / "policy.deconfound"]
+        model = next((each for each in saved if each.exists()), saved[0])
     _check_table(out, [model, data], force)
     with working(scheduler):
         from deconfound.api import load
-        from deconfound.result import Result
+        from deconfound.cli.decisions import one_of
+        from deconfound.result.policy import Policy
 
-        result = Result(replace(load(model)._analysis, n_jobs=n_jobs or None))
-        outcome = {} if treatment is None else {"expected_outcome": result.predict(data, treatment)}
-        _write_table(result.individual_effects(data).assign(**outcome), out, force)
+        if isinstance(found := load(model), Policy):
+            if treatment is not None or outcome is not None:
+                raise DeconfoundError(f"{model} is a policy, which takes neither --treatment nor --outcome.")
+            table = replace(found, _n_jobs=n_jobs or None)._assignments(data)
+        else:
+            result = one_of(found, outcome, n_jobs)
+            expected = {} if treatment is None else {"expected_outcome": result.predict(data, treatment)}
+            table = result.individual_effects(data).assign(**expected)
+        _write_table(table, out, force)
 
 
 @app.command()

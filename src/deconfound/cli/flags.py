@@ -12,6 +12,7 @@ from deconfound.errors import DeconfoundError
 Folder = Annotated[Path | None, Option(metavar="DIR", help="Write the report, tables, figures, spec and model here.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON in place of the summary.")]
 Force = Annotated[bool, Option("--force", help="Replace earlier output.")]
+SaveRows = Annotated[bool, Option("--save-rows", help="Keep values row by row in the saved file.")]
 Jobs = Annotated[int | None, Option(help="Tasks to run at once. Default: all cores.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run the tasks on this Dask scheduler.")]
 Treatment = Annotated[str | None, Option(help="The column with the arms or the dose.")]
@@ -47,6 +48,7 @@ SpecFile = Annotated[Path | None, Option(help="A study.toml to run again. Other 
 Data = Annotated[
     Path | None, Argument(metavar="FILE", help="CSV, TSV, Parquet, Feather, xlsx, Stata, SPSS, SAS or npz.")
 ]
+QUESTIONS = ("effect_by", "best_linear", "shift", "contrast")
 
 
 def split(lists: list[str]) -> list[str]:
@@ -55,7 +57,7 @@ def split(lists: list[str]) -> list[str]:
 
 def arguments(flags: dict[str, Any]) -> dict[str, Any]:
     """The flags that are arguments of the Python call, and not the command line's own."""
-    own = ("spec", "refute", "save_rows", "out", "formats", "as_json", "force", "scheduler")
+    own = ("spec", "refute", "save_rows", "out", "formats", "as_json", "force", "scheduler", *QUESTIONS)
     return {name: value for name, value in flags.items() if name not in own}
 
 

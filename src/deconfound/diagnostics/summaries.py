@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from deconfound.analysis import Analysis
 from deconfound.diagnostics import balance, benchmarks, cautions, heterogeneity, latent, overlap, sensitivity, subgroups
+from deconfound.diagnostics.effect_errors import effect_errors
 from deconfound.errors import DeconfoundError
 
 SAVED_SUBGROUPS, SUBGROUP_ROWS, SUBGROUP_LEVELS = 12, 100_000, 10
@@ -11,6 +12,7 @@ SUMMARIES = (
     *(cautions.cautions, overlap.overlap, overlap.histogram, balance.balance, balance.covariates),
     *(sensitivity.bias_bounds, benchmarks.benchmarks, heterogeneity.heterogeneity),
     *(latent.latent, latent.losses, latent.confounder_block),
+    effect_errors,
 )
 
 

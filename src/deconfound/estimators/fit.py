@@ -62,6 +62,7 @@ class Fit:
     nuisance: "Nuisance | None" = None  # if it was cross-fitted
     egm: "Fitted | None" = None  # one fold's CausalEGM, to be looked into
     probe: "Callable[[], Probe | None]" = lambda: None  # models to ask what each covariate does
+    fold_effects: Callable[[int, np.ndarray], np.ndarray] | None = None  # `predictor.effects` by one fold's models
 
 
 def _uncensored(study: Study, n_jobs: int | None) -> Study:

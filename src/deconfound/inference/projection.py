@@ -6,8 +6,8 @@ regressed on the basis. So are the residuals, arm by arm, with the Riesz weights
 effects; for indicators of subgroups, that normalises the weights within each.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -31,6 +31,25 @@ class Joint:
         std_errors = np.sqrt(np.diag(self.covariance).clip(0))
         for value, std_error, df in zip(self.values, std_errors, self.df, strict=True):
             yield Estimate(float(value), float(std_error), float(df))
+
+    def mapped(self, matrix: np.ndarray) -> "Joint":
+        """Linear combinations. Each pools the degrees of freedom of its parts, by their shares of its variance."""
+        parts = matrix**2 * np.diag(self.covariance) + 1e-300
+        df = parts.sum(1) / (parts @ (1 / self.df))
+        return Joint(matrix @ self.values, matrix @ self.covariance @ matrix.T, df)
+
+    def banded(self, level: float, band_level: float, limit: float = np.inf) -> dict[str, np.ndarray]:
+        """The columns that every curve has."""
+        low, high = np.transpose([replace(each, limit=limit).interval(level) for each in self])
+        band_low, band_high = np.transpose([replace(each, limit=limit).interval(band_level) for each in self])
+        return {
+            "estimate": self.values.clip(-limit, limit),
+            "std_error": np.sqrt(np.diag(self.covariance).clip(0)),
+            "ci_low": low,
+            "ci_high": high,
+            "band_low": band_low,
+            "band_high": band_high,
+        }
 
 
 def _inverse(matrix: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -102,10 +121,11 @@ class Projection:
             for cluster in clusterings(self.scores.rows)
         ]
 
-    def _influence(self, functional: np.ndarray) -> list[np.ndarray]:
-        """Each unit's influence on one estimate, under each clustering."""
-        levers = self._share[:, None] * (self._basis @ (self._to_terms @ functional.T))
-        plug_in, size = (levers * self._deviation).sum(1), np.abs(levers).sum(1)
+    def _influence(self, functional: np.ndarray, own: np.ndarray | float = 0.0) -> list[np.ndarray]:
+        """Each unit's influence on one estimate, under each clustering. `own` is what rows add to it besides."""
+        levers = self._basis @ (self._to_terms @ functional.T)
+        plug_in = self._share * np.einsum("ra,ra->r", levers, self._deviation) + own
+        size = self._share * (np.abs(levers) @ np.ones(len(functional)))
         direction = np.r_[functional.sum(0), functional[self.scores.treated].ravel()] @ self._to_shifts
         lever = self.scores.rows.weight * self._within(self._instruments @ direction)
         sides = [lever.clip(0), lever.clip(max=0)]  # as a rule two arms, each a weighted mean with its own leverage
@@ -117,8 +137,23 @@ class Projection:
 
     def joint(self, functionals: np.ndarray) -> Joint:
         """The estimates `(functional * coef).sum()`, for functionals of the shape (estimate, arm, term)."""
-        by_clustering = zip(*map(self._influence, functionals), strict=True)
-        influence = by_unit([np.stack(sums, 1) for sums in by_clustering])
+        return self._joint(functionals, map(self._influence, functionals))
+
+    def averages(self, mixtures: Iterable[tuple[np.ndarray, np.ndarray]]) -> tuple[Joint, np.ndarray]:
+        """Population means of `(shares * arm means).sum(1) + known`, for each pair of shares (row, arm) and known
+        values (row), such as a rule's assignments and its costs. Their functionals come second."""
+        share, fitted = self._share / self._share.sum(), self._basis @ self.coef.T
+        functionals, influences, offsets = [], [], []
+        for shares, known in mixtures:
+            values = np.einsum("ra,ra->r", shares, fitted) + known
+            functionals.append((self._basis.T @ (share[:, None] * shares)).T)
+            influences.append(self._influence(functionals[-1], share * (values - share @ values)))
+            offsets.append(share @ known)
+        joint = self._joint(np.array(functionals), influences)
+        return replace(joint, values=joint.values + offsets), np.array(functionals)
+
+    def _joint(self, functionals: np.ndarray, influences: Iterable[list[np.ndarray]]) -> Joint:
+        influence = by_unit([np.stack(sums, 1) for sums in zip(*influences, strict=True)])
         moves = np.tensordot(self._moves, functionals, ((1, 2), (1, 2)))
         df = np.array([degrees_of_freedom(column) for column in influence.T])
         return Joint(np.tensordot(functionals, self.coef), influence.T @ influence + moves.T @ moves, df)

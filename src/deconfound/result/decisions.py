@@ -1,14 +1,37 @@
-"""What a result says of single rows."""
+"""What a result says of single rows, of how the effect varies, and of what to do."""
 
+from collections.abc import Iterable, Mapping
+from functools import partial
+from math import isfinite
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from deconfound.diagnostics.effect_errors import ErrorModel, errors_of
+from deconfound.diagnostics.peers import PeerModel, peers_of
+from deconfound.errors import DeconfoundError
+from deconfound.estimators.fit import Predictor
+from deconfound.inference.intervals import quantile
+from deconfound.report.wording import with_verdict
 from deconfound.result.base import Base
-from deconfound.table import roles
+from deconfound.result.policy import Policy, ids_of
 from deconfound.table.mapping import for_all_rows
-from deconfound.table.spec import Names, plain
+from deconfound.table.spec import as_names, plain
+
+
+def _number(name: str, value: Any) -> float:
+    if not isinstance(value, Real) or not isfinite(value):
+        raise DeconfoundError(f"{name} must be a finite number. It is {value!r}.")
+    return float(value)
+
+
+def _answers(predictor: Predictor, errors: ErrorModel | None, peers: PeerModel | None, x: np.ndarray) -> np.ndarray:
+    """Effects, their standard errors, and whether the row has peers in every arm."""
+    effects = predictor.effects(x)
+    std_errors = errors(x, effects) if errors else np.full(effects.shape, np.nan)
+    return np.hstack([effects, std_errors, peers(x).all(1, keepdims=True) if peers else np.ones((len(x), 1))])
 
 
 class Decisions(Base):
@@ -19,38 +42,179 @@ class Decisions(Base):
             data: A path or a table of new rows, which need the covariates only. By default, the study's own rows.
 
         Returns:
-            `estimate` for each row (with several arms, `estimate_<arm>`), after the `id` column if there is one. It is
-            NaN for a row that was excluded, unmatched or had no outcome. `supported` is false there, and for a new row
-            with a level that training never saw, or a value far out of its range.
+            `estimate, std_error, ci_low, ci_high, supported` for each row (with several arms, `estimate_<arm>` and so
+            on), after the `id` column if there is one. The interval is for that average, and not for the row's own
+            effect; matching and the published recipe have none. The numbers are NaN for a row that was excluded,
+            unmatched or had no outcome. `supported` is false there, for a row with no peers in some arm, and for a new
+            row with a level that training never saw or a value far out of its range.
 
         Example:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(500, 4).data
             >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
-            >>> len(result.individual_effects(data[:3]))
-            3
+            >>> result.individual_effects(data[:3]).columns.tolist()
+            ['estimate', 'std_error', 'ci_low', 'ci_high', 'supported']
         """
-        analysis = self._analysis
+        analysis, width = self._analysis, 2 * len(self._analysis.contrasts) + 1
         if data is None:
             by_row = analysis.by_row("individual_effects() of the study's own rows")
-            roster = by_row.roster
-            effects = np.full((len(roster.included), len(analysis.contrasts)), np.nan)
-            effects[roster.included] = np.where(by_row.scores.rows.observed[:, None], by_row.effects, np.nan)
-            return self._effects_table(effects, ~np.isnan(effects).any(1), roster.ids, roster.index)
-        predictor, new, name = analysis.predictor(), self._new_rows(data), analysis.outline.spec.id
-        effects = for_all_rows("Predicting", new.design, predictor.effects, len(analysis.contrasts), analysis.n_jobs)
-        source, ids = new.source, None
-        if name is not None and len(effects) and plain(name) in map(plain, source.columns):
-            ids = roles.read_ids(source.column(Names(source.columns).find(name, "id")))
-        return self._effects_table(effects, new.familiar, ids, source.index)
+            roster, effects, errors, peers = by_row.roster, by_row.effects, errors_of(analysis), peers_of(analysis)
+            own = np.c_[
+                effects,
+                errors.own.values if errors.own else np.full(effects.shape, np.nan),
+                ~np.isnan(effects).any(1) & (peers.own.values.all(1) if peers.own else True),
+            ]
+            answers = np.full((len(roster.included), width), np.nan)
+            answers[roster.included] = np.where(by_row.scores.rows.observed[:, None], own, np.nan)
+            return self._effects_table(answers, roster.ids, roster.index)
+        predictor, new = analysis.predictor(), self._new_rows(data)
+        ask = partial(_answers, predictor, errors_of(analysis).model, peers_of(analysis).model)
+        answers = for_all_rows("Predicting", new.design, ask, width, analysis.n_jobs)
+        answers[:, -1] *= new.familiar
+        return self._effects_table(answers, ids_of(new, analysis.outline), new.source.index)
 
-    def _effects_table(
-        self, effects: np.ndarray, supported: np.ndarray, ids: np.ndarray | None, index: pd.Index | None
-    ) -> pd.DataFrame:
-        contrasts, outline = self._analysis.contrasts, self._analysis.outline
-        arms, levels, name = sorted(contrasts), outline.treatment.levels, str(outline.spec.id)
-        columns = {
-            "estimate" if len(arms) == 1 else f"estimate_{levels[arm]}": effects[:, arms.index(arm)]
-            for arm in contrasts
-        } | {"supported": supported}
+    def effect_by(self, column: str, at: Any = None) -> pd.DataFrame:
+        """The average effect as a smooth function of one covariate, or at each of its levels.
+
+        Args:
+            column: A covariate's name. Text and vectors enter by their first principal component.
+            at: Values at which to read it. By default, 101 across the bulk of the data, or every level.
+
+        Returns:
+            The column's values, then `estimate, std_error, ci_low, ci_high, band_low, band_high, slope, supported`,
+            and with several arms `contrast`. The band holds over all of it at once.
+
+        Example:
+            >>> import deconfound as dc
+            >>> data = dc.datasets.binary(500, 4).data
+            >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
+            >>> result.effect_by("x1", at=[-1, 0, 1])["x1"].tolist()
+            [-1.0, 0.0, 1.0]
+        """
+        from deconfound.decisions import modifiers
+
+        if not isinstance(column, str):
+            raise DeconfoundError("effect_by() takes the name of one column. For several, see best_linear().")
+        if at is None:
+            return with_verdict(modifiers.effect_by(self._analysis, plain(column)))
+        if not (points := list(at) if isinstance(at, Iterable) and not isinstance(at, str) else [at]):
+            raise DeconfoundError("`at` has no values.")
+        return with_verdict(modifiers.effect_at(self._analysis, column, points))
+
+    def best_linear(self, columns: str | Iterable[str]) -> pd.DataFrame:
+        """The best linear summary of how the effect varies with some covariates.
+
+        Args:
+            columns: Names or patterns. A number gets a slope, and a category a term for each level but its commonest.
+
+        Returns:
+            `term, estimate, std_error, ci_low, ci_high, p_value`, and with several arms `contrast`. The intercept comes
+            first: the effect where every other term is 0.
+
+        Example:
+            >>> import deconfound as dc
+            >>> data = dc.datasets.binary(500, 4).data
+            >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
+            >>> result.best_linear(["x1", "x2"])["term"].tolist()
+            ['intercept', 'x1', 'x2']
+        """
+        from deconfound.decisions import modifiers
+
+        return with_verdict(modifiers.best_linear(self._analysis, *map(plain, as_names(columns))))
+
+    def policy(
+        self,
+        prefer: str,
+        cost: float | str | Mapping[Any, float | str] = 0,
+        budget: float | None = None,
+        share: float | None = None,
+        depth: int | None = None,
+        using: str | Iterable[str] | None = None,
+    ) -> Policy:
+        """Whom to give which arm, for the best mean outcome net of costs.
+
+        Args:
+            prefer: Whether a "higher" or a "lower" outcome is better.
+            cost: Of treating a row, in the outcome's units: a number, a column, or a mapping from each arm to one.
+            budget: The most that may be spent, as a mean cost per row.
+            share: The largest part of the rows that may be treated.
+            depth: 1, 2 or 3, for a tree that a person can read. By default, each row goes by its estimated effect.
+            using: Names or patterns of the only covariates that the rule may go by.
+
+        Returns:
+            A `Policy`.
+
+        Example:
+            >>> import deconfound as dc
+            >>> data = dc.datasets.binary(500, 4).data
+            >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
+            >>> result.policy("higher", cost=1, depth=2).value["contrast"][0]
+            'policy vs treating no one'
+        """
+        from deconfound.decisions.learning import learn_policy
+
+        analysis, names = self._analysis, None if using is None else as_names(using)
+        plan = learn_policy(analysis, prefer, cost=cost, budget=budget, share=share, depth=depth, using=names)
+        terms = plan.terms
+        key = ("policy", prefer, terms.costs, terms.budget, terms.share, depth, names)
+        analysis.tables[": ".join(map(str, key))] = plan.appraisal
+        return Policy(plan, analysis.n_jobs, analysis.source.path if analysis.source else None)
+
+    def shift(self, add: float | None = None, multiply: float | None = None) -> pd.DataFrame:
+        """The change in the mean outcome if every row's dose moved from what it was.
+
+        Args:
+            add: An amount to add to each dose.
+            multiply: A factor for each dose, which is applied first.
+
+        Returns:
+            A table laid out as `effects` is. `attrs["beyond"]` is the share of rows that would get a dose beyond those
+            seen in their peers.
+
+        Example:
+            >>> import deconfound as dc
+            >>> data = dc.datasets.colangelo_lee(500, 4).data
+            >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
+            >>> result.shift(add=0.1)["contrast"][0]
+            'difference: t + 0.1 vs as observed'
+        """
+        from deconfound.decisions import doses
+
+        if add is None and multiply is None:
+            raise DeconfoundError("Say how the doses move: shift(add=1) or shift(multiply=1.05).")
+        add, multiply = _number("add", 0 if add is None else add), _number("multiply", 1 if multiply is None else multiply)
+        return with_verdict(doses.shift(self._analysis, add, multiply))
+
+    def contrast(self, a: float, b: float) -> pd.DataFrame:
+        """The mean outcome if everyone had the dose `a`, against that if everyone had `b`.
+
+        Args:
+            a: A dose.
+            b: The dose to compare it with.
+
+        Returns:
+            A table laid out as `effects` is.
+
+        Example:
+            >>> import deconfound as dc
+            >>> data = dc.datasets.colangelo_lee(500, 4).data
+            >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
+            >>> result.contrast(1, 0)["contrast"][0]
+            'difference: 1 vs 0'
+        """
+        from deconfound.decisions import doses
+
+        return with_verdict(doses.contrast(self._analysis, _number("A dose", a), _number("A dose", b)))
+
+    def _effects_table(self, answers: np.ndarray, ids: np.ndarray | None, index: pd.Index | None) -> pd.DataFrame:
+        analysis, columns = self._analysis, {}
+        outline, arms, name = analysis.outline, sorted(analysis.contrasts), str(analysis.outline.spec.id)
+        for arm in analysis.contrasts:
+            effect, std_error = answers[:, arms.index(arm)], answers[:, len(arms) + arms.index(arm)]
+            headline, suffix = analysis.estimates[arm], "" if len(arms) == 1 else f"_{outline.treatment.levels[arm]}"
+            margin = quantile(outline.spec.level, headline.df) * std_error
+            low, high = ((effect + side * margin).clip(-headline.limit, headline.limit) for side in (-1, 1))
+            own = {"estimate": effect, "std_error": std_error, "ci_low": low, "ci_high": high}
+            columns |= {key + suffix: values for key, values in own.items()}
+        columns["supported"] = answers[:, -1] == 1
         return pd.DataFrame(({} if ids is None else {"id" if name in columns else name: ids}) | columns, index=index)

@@ -11,12 +11,14 @@ import numpy as np
 import pandas as pd
 
 from deconfound.analysis import Analysis
+from deconfound.decisions.plan import Plan
 from deconfound.errors import DeconfoundError
 from deconfound.records import KINDS
 from deconfound.table.encoding import Encoding
 
 # Importing these registers their kinds. Each is imported only if those before it leave a kind unknown.
 HOMES = (
+    "diagnostics.effect_errors",
     *("estimators.aipw.predictor", "learners.learner", "learners.trees", "learners.egm.anchor"),
     *("estimators.dose.predictor", "estimators.methods"),
 )
@@ -78,7 +80,7 @@ class Packer:
         )
 
     def _record(self, kind: str, value: Any) -> dict[str, Any] | None:
-        if isinstance(value, Analysis):
+        if isinstance(value, Analysis | Plan):
             self._encoding = value.outline.encoding
         if not self._rows and schema()[kind].get("by_row"):
             return None

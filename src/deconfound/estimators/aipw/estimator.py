@@ -92,6 +92,11 @@ def corrected(study: Study, nuisance: Nuisance, n_jobs: int | None) -> tuple[AIP
     )
 
 
+def _fold_effects(predictor: ArmPredictor, nuisance: Nuisance, fold: int, x: np.ndarray) -> np.ndarray:
+    outcome, treatment = (each.ensemble((0, fold)) for each in (nuisance.outcome, nuisance.treatment))
+    return replace(predictor, outcome=outcome, treatment=treatment).effects(x)
+
+
 def fit_aipw(study: Study, nuisance: Nuisance, n_jobs: int | None) -> Fit:
     (aipw, predictor), rows, scale = corrected(study, nuisance, n_jobs), study.rows, nuisance.units.scale
     means, control, treated = aipw.means(), aipw.control, aipw.treated
@@ -115,5 +120,5 @@ def fit_aipw(study: Study, nuisance: Nuisance, n_jobs: int | None) -> Fit:
         steps.append(finding("experiment_variance"))
     answer = Answer([means], crude(study.outline, rows), steps, findings, learners=nuisance.table())
     return Fit(
-        answer, scores, predictor, effects, nuisance=nuisance, egm=nuisance.egm, probe=partial(nuisance.probe, study)
+        answer, scores, predictor, effects, nuisance=nuisance, egm=nuisance.egm, probe=partial(nuisance.probe, study), fold_effects=partial(_fold_effects, predictor, nuisance)
     )

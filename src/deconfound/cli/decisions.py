@@ -1,0 +1,177 @@
+"""The questions that `estimate` can go on to ask, and the work of `policy`."""
+
+import json
+import math
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from operator import methodcaller
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from deconfound import api, files
+from deconfound.cli import flags
+from deconfound.decisions.terms import check_amounts
+from deconfound.errors import DeconfoundError, listing
+from deconfound.report.text import shown
+from deconfound.result import Result
+from deconfound.result.policy import Policy
+from deconfound.result.several import Results
+from deconfound.table.spec import Names
+
+PRINTED_POINTS = 11  # of a curve; the files have all
+POLICY_FILES = (
+    *("policy.deconfound", "policy.txt", "policy.csv", "policy.html"),
+    *("gain_curve.csv", "gain_curve.svg", "assignments.csv", "evaluation.csv"),
+)
+Question = tuple[str, Callable[[Result], pd.DataFrame]]
+
+
+def _numbers(flag: str, texts: list[str], example: str, count: int) -> list[float]:
+    numbers = [each for each in map(flags.number_or_column, texts) if isinstance(each, float) and math.isfinite(each)]
+    if len(numbers) != count or len(texts) != count:
+        raise DeconfoundError(f"--{flag} takes numbers, as in {example}. It has {listing(texts)}.")
+    return numbers
+
+
+def _check_columns(data: Path, names: list[str]) -> None:
+    """Before any training."""
+    from deconfound.table.formats import open_source
+
+    if names:
+        Names(open_source(data, names).columns).expand(names, "asked for")
+
+
+def questions(
+    data: Path, *, effect_by: Any = (), best_linear: Any = (), shift: Any = (), contrast: Any = ()
+) -> list[Question]:
+    columns, terms, example = flags.split(effect_by), flags.split(best_linear), "add=1 or multiply=1.05"
+    _check_columns(data, columns + terms)
+    found: list[Question] = [("effect_by", methodcaller("effect_by", name)) for name in columns]
+    found += [("best_linear", methodcaller("best_linear", terms))] * bool(terms)
+    for each in shift:
+        moves = dict(flags.pairs("shift", flags.split([each]), example))
+        if set(moves) - {"add", "multiply"}:
+            raise DeconfoundError(f"--shift takes {example}. It is {each!r}.")
+        amounts = _numbers("shift", list(moves.values()), example, len(moves))
+        found.append(("shift", methodcaller("shift", **dict(zip(moves, amounts, strict=True)))))
+    pairs = [_numbers("contrast", flags.split([each]), "20,10", 2) for each in contrast]
+    return found + [("contrast", methodcaller("contrast", *pair)) for pair in pairs]
+
+
+def _plain(table: pd.DataFrame) -> list[dict[str, Any]]:
+    return json.loads(table.to_json(orient="records", double_precision=15, date_format="iso"))
+
+
+def _text(table: pd.DataFrame) -> str:
+    if "slope" in table and table["slope"].notna().any():
+        step = table.groupby("contrast").cumcount() if "contrast" in table else table.index
+        table = table[step % (step.max() // (PRINTED_POINTS - 1) or 1) == 0]
+    return f"{shown(table).to_string(index=False)}\n{table.attrs.get('verdict', '')}".rstrip()
+
+
+def answers(result: Result | Results, asked: list[Question]) -> tuple[list[dict[str, Any]], str]:
+    """As plain values, and as text."""
+    facts, words = [], ""
+    for each in result.values() if isinstance(result, Results) else [result]:
+        outcome = each._analysis.outline.outcome.name
+        for name, ask in asked:
+            table = ask(each)
+            verdict = table.attrs.get("verdict")
+            facts.append({"question": name, "outcome": outcome, "table": _plain(table), "verdict": verdict})
+            words += f"\n\n{name} for {outcome}:\n{_text(table)}"
+    return facts, words
+
+
+def cost_of(given: list[str]) -> Any:
+    if len(given) > 1 or any("=" in each for each in given):
+        return {arm: flags.number_or_column(cost) for arm, cost in flags.pairs("cost", given, "letter=0.6")}
+    return flags.number_or_column(given[0]) if given else 0
+
+
+def check_terms(cost: Any, budget: float | None, share: float | None) -> list[str]:
+    """Refuse what can be refused before training, and name the columns of costs."""
+    costs = list(cost.values()) if isinstance(cost, dict) else [cost]
+    check_amounts(costs, budget, share)
+    return [each for each in costs if isinstance(each, str)]
+
+
+def _spec(study: Path) -> Path:
+    return study / "study.toml" if study.is_dir() else study
+
+
+def result_of(study: Path, outcome: str | None, columns: list[str], n_jobs: int | None) -> Result:
+    """A policy needs rows, which a folder does not hold. So its spec is run again, which gives the same estimate."""
+    study, digest = _spec(study), None
+    if study.suffix.lower() == ".toml":
+        settings, digest = flags.settings("policy", {"n_jobs": n_jobs}, study, ("data", "treatment", "outcome"))
+        _check_columns(settings["data"], columns)
+        found = api.estimate(**settings)
+    else:
+        found = api.load(study)
+    if isinstance(found, Policy):
+        raise DeconfoundError(f"{study} is a policy already. To apply it, see: deconfound predict --help")
+    result = one_of(found, outcome, n_jobs)
+    if digest not in (None, result._analysis.outline.digest):
+        print("Note: the analysed data differ from those that the spec was written for.", file=sys.stderr)
+    return result
+
+
+def one_of(found: Result | Results, outcome: str | None, n_jobs: int | None) -> Result:
+    results = dict(found) if isinstance(found, Results) else {found._analysis.outline.outcome.name: found}
+    if outcome is None and len(results) > 1:
+        raise DeconfoundError(f"The study has the outcomes {listing(results)}. Choose one with --outcome.")
+    name = Names(list(results)).find(outcome, "an outcome of the study") if outcome else next(iter(results))
+    return Result(replace(results[name]._analysis, n_jobs=n_jobs or None))
+
+
+@contextmanager
+def claimed(folder: Path, study: Path, *, force: bool) -> Iterator[None]:
+    """Hold the folder from before training until it is written."""
+    inputs = [study]
+    if (spec := _spec(study)).suffix.lower() == ".toml":
+        inputs = [spec, flags.settings("policy", {}, spec, ("data",))[0]["data"]]
+    for name in POLICY_FILES:
+        files.guard(folder / name, inputs, force=force)
+    with files.claiming(folder):
+        for name in POLICY_FILES:  # another run may have finished in between
+            files.guard(folder / name, inputs, force=force)
+        yield
+
+
+def evaluation(result: Result, policy: Policy, column: str) -> pd.DataFrame:
+    source = result._analysis.origin("--evaluate").study.source
+    return policy.evaluate(source.column(Names(source.columns).find(column, "to evaluate")).to_pylist())
+
+
+def policy_text(policy: Policy, evaluated: pd.DataFrame | None, *, as_json: bool) -> str:
+    if not as_json:
+        return repr(policy) + ("" if evaluated is None else f"\n\n{_text(evaluated)}")
+    facts = {"rules": policy.rules, "verdict": policy.value.attrs["verdict"], "value": _plain(policy.value)}
+    facts |= {"gain_curve": _plain(policy.gain_curve())} | ({} if evaluated is None else {"evaluation": _plain(evaluated)})
+    return json.dumps(facts, indent=2)
+
+
+def write_policy(result: Result, policy: Policy, evaluated: pd.DataFrame | None, folder: Path, *, rows: bool) -> None:
+    """Draft every file, then move them all into place."""
+    from deconfound.report.page import Page
+
+    tables = {"policy": policy.value, "gain_curve": policy.gain_curve(), "assignments": policy._own_assignments()}
+    tables |= {} if evaluated is None else {"evaluation": evaluated}
+    contents = {
+        "policy.deconfound": policy._to_bytes(rows=rows),
+        "policy.txt": f"{policy.rules}\n".encode(),
+        "policy.html": Page(result._analysis).html().encode(),
+    }
+    writers: dict[str, Callable[[Path], object]] = {"gain_curve.svg": partial(policy.plot().savefig, format="svg")}
+    writers |= {name: partial(Path.write_bytes, data=content) for name, content in contents.items()}
+    writers |= {f"{name}.csv": partial(files.write_csv, table) for name, table in tables.items()}
+    with ExitStack() as stack:
+        for name, write in writers.items():
+            write(stack.enter_context(files.replacing(folder / name)))
+    for name in set(POLICY_FILES) - set(writers):
+        (folder / name).unlink(missing_ok=True)

@@ -1,0 +1,198 @@
+"""What was asked on the way to a decision, as figures and as parts of the report."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from itertools import cycle
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from deconfound.analysis import Analysis, Table
+from deconfound.decisions import modifiers
+from deconfound.decisions.plan import Appraisal
+from deconfound.diagnostics.effect_errors import errors_of
+from deconfound.errors import DeconfoundError, require_choice
+from deconfound.report.plots import BLUE, COLOURS, GREY
+from deconfound.report.plots import _axes as canvas
+from deconfound.report.plots import _label as label
+from deconfound.report.plots import _legend as legend
+from deconfound.report.wording import sentence
+from deconfound.table.spec import as_names, plain
+from deconfound.table.study import Outline
+
+STYLES = ["-", "--", ":", "-."]
+KINDS = ("effect_by", "best_linear", "shift", "contrast", "policy", "gain_curve", "individual_effects")
+RANKS = 50  # groups of rows in the figure of their effects, which then shows no one's own
+
+
+class Asked(NamedTuple):
+    name: str  # safe as a file's stem
+    title: str
+    table: Table
+    draw: Callable[[], Figure]
+
+
+def _name(outline: Outline, column: str) -> str:
+    return label(outline.labels.get(column, column), 30)
+
+
+def _outcome(outline: Outline) -> str:
+    risk = bool(outline.outcome.levels) or outline.spec.time is not None
+    return "risk of " * risk + _name(outline, outline.outcome.name)
+
+
+def _effect(outline: Outline) -> str:
+    per = "" if outline.treatment.levels else f"\nper unit of {_name(outline, outline.treatment.name)}"
+    return f"Change in {_outcome(outline)}{per}"
+
+
+def _percent(outline: Outline) -> str:
+    return f"{100 * outline.spec.level:g}%"
+
+
+def _forest(outline: Outline, table: pd.DataFrame, names: Any, measure: str) -> Figure:
+    figure, [axes] = canvas(1.3 + 0.28 * len(table))
+    places = -np.arange(len(table))
+    axes.axvline(0, color=GREY, linewidth=0.8)
+    axes.hlines(places, table["ci_low"], table["ci_high"], BLUE, linewidth=2)
+    handles = axes.plot(table["estimate"], places, "o", color=BLUE)
+    axes.set_yticks(places, [label(name, 36) for name in names])
+    axes.set(xlabel=measure, ylim=(0.4 - len(table), 0.6))
+    legend(figure, handles, [f"estimate and {_percent(outline)} interval"])
+    return figure
+
+
+def _band(axes: Axes, along: Any, curve: pd.DataFrame, colour: str, style: str = "-") -> list[Any]:
+    line = axes.plot(along, curve["estimate"].where(curve["supported"]), style, color=colour, linewidth=2)
+    axes.plot(along, curve["estimate"], ":", color=colour, linewidth=1)
+    return line + [
+        axes.fill_between(along, curve[f"{ends}_low"], curve[f"{ends}_high"], color=colour, alpha=alpha, linewidth=0)
+        for ends, alpha in (("ci", 0.28), ("band", 0.13))
+    ]
+
+
+def _effect_by(outline: Outline, table: pd.DataFrame) -> Figure:
+    name, several = table.columns[0], "contrast" in table
+    if table["slope"].isna().all():
+        names = f"{outline.labels.get(name, name)} = " + table[name].astype(str)
+        return _forest(outline, table, names + " / " + table["contrast"] if several else names, _effect(outline))
+    figure, [axes] = canvas(3.4)
+    axes.axhline(0, color=GREY, linewidth=0.8)
+    parts = dict(list(table.groupby("contrast", sort=False))) if several else {"estimate": table}
+    drawn = [_band(axes, part[name], part, *look) for part, *look in zip(parts.values(), cycle(COLOURS), cycle(STYLES))]
+    axes.set(xlabel=_name(outline, name), ylabel=_effect(outline))
+    names = [*map(label, parts), f"{_percent(outline)} interval", "band"]
+    legend(figure, [each[0] for each in drawn] + drawn[0][1:], names)
+    if table[name].dtype.kind == "M":
+        figure.autofmt_xdate()
+    return figure
+
+
+def _best_linear(outline: Outline, table: pd.DataFrame) -> Figure:
+    slopes = table[table["term"] != "intercept"]
+    table = slopes if len(slopes) else table
+    names = table["term"] + " / " + table["contrast"] if "contrast" in table else table["term"]
+    return _forest(outline, table, names, "Change in the effect, per unit of the term")
+
+
+def _move(outline: Outline, table: pd.DataFrame) -> Figure:
+    return _forest(outline, table[:1], [table["contrast"][0].partition(": ")[2]], f"Change in {_outcome(outline)}")
+
+
+def _value(outline: Outline, table: pd.DataFrame) -> Figure:
+    names = table["contrast"][:-1].str.removeprefix("policy ").str.replace("treating everyone with", "all")
+    return _forest(outline, table[:-1], names, f"Change in {_outcome(outline)} under\nthe policy, net of costs")
+
+
+def _gain_curve(outline: Outline, curve: pd.DataFrame) -> Figure:
+    figure, [axes] = canvas(3.4)
+    axes.axhline(0, color=GREY, linewidth=0.8)
+    handles, end = _band(axes, curve["share"], curve, BLUE), curve[curve["supported"]].iloc[-1]
+    handles += axes.plot([0, end["share"]], [0, end["estimate"]], "--", color=GREY, linewidth=1)
+    axes.set(xlabel="Share of the rows treated, the most promising first", xlim=(0, 1))
+    axes.set_ylabel(f"Gain in {_outcome(outline)}\nper row, net of costs")
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    legend(figure, handles, ["held out", f"{_percent(outline)} interval", "band", "at random"])
+    return figure
+
+
+def _individual_effects(analysis: Analysis) -> Figure:
+    from deconfound.inference.intervals import quantile
+
+    outline, effects, own = analysis.outline, analysis.by_row("This figure").effects, errors_of(analysis).own
+    figure, [axes] = canvas(3.4)
+    axes.axhline(0, color=GREY, linewidth=0.8)
+    handles, arms, bands = [], sorted(analysis.contrasts), []
+    for arm, colour, style in zip(analysis.contrasts, cycle(COLOURS), cycle(STYLES)):
+        values = effects[:, arms.index(arm)]
+        order = np.argsort(values, kind="stable")[: np.isfinite(values).sum()]
+        groups = np.array_split(order, np.clip(len(order) // 5, 1, RANKS))
+        along, middle = (np.arange(len(groups)) + 0.5) / len(groups), np.array([values[each].mean() for each in groups])
+        handles += axes.plot(along, middle, style, color=colour, linewidth=2)
+        if own:
+            margin = np.array([own.values[each, arms.index(arm)].mean() for each in groups])
+            margin *= quantile(outline.spec.level, analysis.estimates[arm].df)
+            bands.append(axes.fill_between(along, middle - margin, middle + margin, color=colour, alpha=0.2, linewidth=0))
+    axes.set(xlabel="Rows, from the lowest estimated effect to the highest", ylabel=_effect(outline), xlim=(0, 1))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    names = [*map(label, analysis.contrasts.values())] + [f"typical {_percent(outline)} interval"] * bool(bands)
+    legend(figure, handles + bands[:1], names)
+    return figure
+
+
+DRAWINGS: dict[str, tuple[str, Callable[[Outline, pd.DataFrame], Figure]]] = {
+    "effect_by": ("How the effect varies", _effect_by),
+    "best_linear": ("The best linear summary of the effect", _best_linear),
+    "shift": ("If every dose moved", _move),
+    "contrast": ("One dose against another", _move),
+    "policy": ("Whom to treat", _value),
+    "gain_curve": ("The gain from treating each share of the rows", _gain_curve),
+}
+
+
+def _tables(analysis: Analysis) -> list[tuple[str, Table]]:
+    found = []
+    for key, table in analysis.tables.items():
+        if isinstance(table, Appraisal):
+            frame = table.frame.copy()
+            frame.attrs["rules"] = "\n".join(map(sentence, table.rules))
+            found += [("policy", replace(table, frame=frame)), ("gain_curve", Table(table.curve))]
+        elif (kind := key.partition(": ")[0]) in DRAWINGS:
+            found.append((kind, table))
+    return found
+
+
+def asked(analysis: Analysis) -> list[Asked]:
+    """In the order in which they were asked."""
+    found, counts, outline = [], Counter[str](), analysis.outline
+    for kind, table in _tables(analysis):
+        counts[kind] += 1
+        (title, draw), first = DRAWINGS[kind], table.frame.columns[0]
+        title += f" with {outline.labels.get(first, first)}" * (kind == "effect_by")
+        name = kind + f"_{counts[kind]}" * (counts[kind] > 1)
+        found.append(Asked(name, title, table, partial(draw, outline, table.frame)))
+    return found
+
+
+def plot(analysis: Analysis, kind: str, by: Any = None) -> Figure:
+    """Of the columns `by`, or else of the last such question that was asked."""
+    if kind == "individual_effects":
+        return _individual_effects(analysis)
+    tables = [table for each, table in _tables(analysis) if each == kind]
+    if by is not None and kind in ("effect_by", "best_linear"):
+        names = [plain(name) for name in as_names(by)]
+        tables = [modifiers.best_linear(analysis, *names) if kind == "best_linear" else modifiers.effect_by(analysis, names[0])]
+    if not tables:
+        raise DeconfoundError(f"There is nothing to draw yet. Call {'policy' if kind == 'gain_curve' else kind}() first.")
+    return DRAWINGS[kind][1](analysis.outline, tables[-1].frame)
+
+
+def policy_plot(outline: Outline, appraisal: Appraisal, kind: str) -> Figure:
+    require_choice("kind of plot", kind, ("gain_curve", "value"))
+    return _value(outline, appraisal.frame) if kind == "value" else _gain_curve(outline, appraisal.curve)
