@@ -81,7 +81,9 @@ def estimate(
     questions = dict(zip(flags.QUESTIONS, (effect_by, best_linear, shift, contrast), strict=True))
     with working(scheduler):
         settings, digest = flags.settings("estimate", given, spec, ("data", "treatment", "outcome", "covariates"))
-        printed = _analyse(settings, out, as_json, force, refute=refute, save_rows=save_rows, digest=digest, questions=questions)
+        printed = _analyse(
+            settings, out, as_json, force, refute=refute, save_rows=save_rows, digest=digest, questions=questions
+        )
     _show(printed, out)
 
 

@@ -152,7 +152,9 @@ def policy_text(policy: Policy, evaluated: pd.DataFrame | None, *, as_json: bool
     if not as_json:
         return repr(policy) + ("" if evaluated is None else f"\n\n{_text(evaluated)}")
     facts = {"rules": policy.rules, "verdict": policy.value.attrs["verdict"], "value": _plain(policy.value)}
-    facts |= {"gain_curve": _plain(policy.gain_curve())} | ({} if evaluated is None else {"evaluation": _plain(evaluated)})
+    facts |= {"gain_curve": _plain(policy.gain_curve())} | (
+        {} if evaluated is None else {"evaluation": _plain(evaluated)}
+    )
     return json.dumps(facts, indent=2)
 
 

@@ -69,7 +69,9 @@ class _Mover:
         outcome = self.nuisance.outcome
         used, weights = outcome.rivals()
         splits = outcome.weights[used, 0] @ values
-        return self.nuisance.units.restore(np.vstack([splits.mean(0), values.mean(0), splits[: len(weights) - len(used)]]))
+        return self.nuisance.units.restore(
+            np.vstack([splits.mean(0), values.mean(0), splits[: len(weights) - len(used)]])
+        )
 
     def score(self, doses: np.ndarray) -> np.ndarray:
         return self.nuisance.prepared.problem.coding.target(doses)[:, 0].astype(float)
@@ -88,10 +90,12 @@ class _Mover:
         some = np.arange(0, count, 1 + count // 20_000)
         x = self.design.take(some)
         columns = np.delete(np.arange(x.shape[1]), self.design.encoding.coded)
-        columns = columns[screen(x[:, columns], np.float32(target - target.mean())[some, None], 50)]
+        columns = columns[screen(x[:, columns], (target - target.mean())[some, None].astype(np.float32), 50)]
         spread = np.zeros(count) if self.fixed is None else self.fixed.fitted(target)
         if len(columns):
-            coef = ridge.fit(x[:, :0], [x[:, columns].clip(-3, 3)], (target - spread)[some], self.rows.weight[some], False)
+            coef = ridge.fit(
+                x[:, :0], [x[:, columns].clip(-3, 3)], (target - spread)[some], self.rows.weight[some], False
+            )
             for rows, block in self.design.blocks():
                 spread[rows] += block[:, columns].clip(-3, 3) @ coef[1:]
         slopes = self.analysis.by_row("shift()").effects[:, 0]
@@ -113,7 +117,9 @@ class _Mover:
         """(repeat, learner, row, dose), each row's from the models that never saw it."""
         outcome, folds = self.nuisance.outcome, self.nuisance.folds
         used, keys = outcome.rivals()[0], list(outcome.fit.models)
-        jobs = [(partial(_predict, [outcome.fit.models[key][m] for m in used]), folds[key[0]] == key[1]) for key in keys]
+        jobs = [
+            (partial(_predict, [outcome.fit.models[key][m] for m in used]), folds[key[0]] == key[1]) for key in keys
+        ]
         out = np.zeros((len(folds), len(used), *doses.shape), np.float32)
         for job, index, values in over_rows("Moving doses", self.design, jobs, [doses], self.analysis.n_jobs):
             out[keys[job][0]][:, index] = values.transpose(1, 0, 2)
@@ -186,4 +192,6 @@ def shift(analysis: Analysis, add: float, multiply: float) -> Table:
     )
     table = means.table(["as observed", shift_name(outline.treatment.name, add, multiply)], outline.spec.level)
     table.attrs["beyond"] = beyond = mover.beyond(doses)
-    return Table(table, [finding("shift_beyond", share=beyond)] + [finding("shift_extrapolates")] * (beyond > TOLERATED))
+    return Table(
+        table, [finding("shift_beyond", share=beyond)] + [finding("shift_extrapolates")] * (beyond > TOLERATED)
+    )

@@ -136,7 +136,9 @@ def _spellings(analysis: Analysis) -> list[Any]:
     study = analysis.source.study
     first = np.flatnonzero(study.roster.included)[np.unique(study.rows.t, return_index=True)[1]]
     cells = study.source.column(analysis.outline.treatment.name).take(first).to_pylist()
-    numeric = all(isinstance(cell, str) and cell.removeprefix("-").isdecimal() and str(int(cell)) == cell for cell in cells)
+    numeric = all(
+        isinstance(cell, str) and cell.removeprefix("-").isdecimal() and str(int(cell)) == cell for cell in cells
+    )
     if numeric and analysis.source.path:  # a text file has no types
         return list(map(int, cells))
     return [cell if isinstance(cell, str | int | float) else level for cell, level in zip(cells, levels, strict=True)]
@@ -166,22 +168,27 @@ def _rules(analysis: Analysis, learned: _Learned, trial: Trial, terms: Terms, co
     if isinstance(rule, Prices):
         costs = {levels[arm]: terms.costs[arm] for arm in outline.treatment.order[1:]}
         facts = {"control": levels[terms.control], "outcome": outline.outcome.name, "higher": terms.sign > 0}
-        rules = [finding("rule_priced", name=name, costs=costs, markup=rule.markup, toll=rule.toll, using=columns, **facts)]
+        rules = [
+            finding("rule_priced", name=name, costs=costs, markup=rule.markup, toll=rule.toll, using=columns, **facts)
+        ]
     else:
         rules = [
             finding(
                 "rule_leaf",
                 name=name,
                 conditions=[_condition(split, outline.encoding, low=low) for split, low in path],
-                chances={levels[arm]: float(each) for arm, each in enumerate(np.diff(np.r_[0, leaf.ends])) if each > 0},
+                chances={levels[arm]: each for arm, each in leaf.chances.items()},
             )
             for leaf, path in rule.leaves()
         ]
-    if barred := float(np.average(~trial.allowed.all(1), weights=weight)):
-        rules.append(finding("rule_peers", share=barred))
+    if not trial.allowed.all():
+        rules.append(finding("rule_peers"))
     shares = np.bincount(trial.final, weight, len(levels)) / weight.sum()
     spent = float(np.average(np.take_along_axis(trial.cost, trial.final[:, None], 1)[:, 0], weights=weight))
-    return [*rules, finding("rule_totals", shares={levels[a]: float(shares[a]) for a in outline.treatment.order}, cost=spent)]
+    return [
+        *rules,
+        finding("rule_totals", shares={levels[a]: float(shares[a]) for a in outline.treatment.order}, cost=spent),
+    ]
 
 
 def _check(analysis: Analysis) -> None:
@@ -218,7 +225,11 @@ def learn_policy(
     if origin and terms.limited:
         lot = lots(origin.study.design, columns, ids, analysis.n_jobs)
     options = Options(terms.gain(by_row.effects), cost, allowed, lot)
-    learn = _from_all(analysis, options, terms) if whole else _from_columns(analysis, options, terms, columns, depth and int(depth))
+    learn = (
+        _from_all(analysis, options, terms)
+        if whole
+        else _from_columns(analysis, options, terms, columns, depth and int(depth))
+    )
     final, folds = learn(None, np.ones(len(weight), bool)), scores.folds[0]  # type: ignore[index]
     arms, best, places = np.empty_like(final.arms), np.empty_like(final.arms), np.empty(len(weight))
     for fold in np.unique(folds).tolist():
@@ -246,7 +257,7 @@ def _with_own_columns(plan: Plan, columns: np.ndarray) -> Plan:
     names = {features[j].column for j in columns}
     if isinstance(plan.rule, Tree):
         leaves = list(plan.rule.leaves())
-        if all(np.isin(leaf.ends, (0, 1)).all() for leaf, _ in leaves):  # no lot is drawn
+        if all(len(leaf.chances) == 1 for leaf, _ in leaves):  # no lot is drawn
             names, columns = {split.feature.column for _, path in leaves for split, _ in path}, columns[:0]
     kept = np.array([each.column in names for each in features], bool)
     columns = (kept.cumsum() - 1)[columns]

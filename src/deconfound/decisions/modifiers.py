@@ -24,7 +24,17 @@ from deconfound.table.spec import Names, plain
 OTHER, MISSING = "(other levels)", "(missing)"
 FEWEST_ROWS, MOST_LEVELS, MOST_NUMBERS, MOST_TERMS, COMPONENTS = 10, 30, 6, 100, 3
 TAIL = 0.025  # of the rows lie beyond each outer knot, where the curve is straight
-CURVE_COLUMNS = ("estimate", "std_error", "ci_low", "ci_high", "band_low", "band_high", "slope", "supported", "contrast")
+CURVE_COLUMNS = (
+    "estimate",
+    "std_error",
+    "ci_low",
+    "ci_high",
+    "band_low",
+    "band_high",
+    "slope",
+    "supported",
+    "contrast",
+)
 
 
 @dataclass(frozen=True)
@@ -137,7 +147,10 @@ def _by_level(analysis: Analysis, modifier: Modifier, at: list[Any] | None, *, n
         joint = projection.contrast(arm, np.eye(len(names))[known])
         columns = joint.banded(level, _band_level(analysis, joint), 1.0 if scores.binary else np.inf)
         table = pd.DataFrame(columns, np.flatnonzero(known)).reindex(shown)
-        parts[arm] = {key: each.to_numpy() for key, each in table.items()} | {"slope": np.nan, "supported": known[shown]}
+        parts[arm] = {key: each.to_numpy() for key, each in table.items()} | {
+            "slope": np.nan,
+            "supported": known[shown],
+        }
         chances += [homogeneity(joint, apart=scores.rows.cluster is None)] if known.sum() > 1 else []
     points = [names[k] for k in shown]
     points = pd.to_numeric(points) if numeric and not {OTHER, MISSING} & set(points) else points
@@ -147,7 +160,9 @@ def _by_level(analysis: Analysis, modifier: Modifier, at: list[Any] | None, *, n
 def _points(modifier: Modifier, at: list[Any]) -> np.ndarray:
     try:
         if modifier.dated:
-            at = list((pd.to_datetime(pd.Series(at, dtype=str), format="ISO8601") - pd.Timestamp(0)) / pd.Timedelta(days=1))
+            at = list(
+                (pd.to_datetime(pd.Series(at, dtype=str), format="ISO8601") - pd.Timestamp(0)) / pd.Timedelta(days=1)
+            )
         points = np.asarray(at, float)
     except (TypeError, ValueError):
         points = np.array([np.nan])
@@ -157,7 +172,7 @@ def _points(modifier: Modifier, at: list[Any]) -> np.ndarray:
 
 
 def _smooth(analysis: Analysis, modifier: Modifier, at: list[Any] | None) -> Table:
-    """A natural cubic spline. Its knots grow as the fifth root of the rows, so its bias shrinks faster than its band."""
+    """A natural cubic spline. Its knots grow as the fifth root of the rows, so its bias falls faster than its band."""
     from scipy.interpolate import CubicSpline
 
     scores, level, values = analysis.by_row("effect_by()").scores, analysis.outline.spec.level, modifier.values
@@ -261,7 +276,9 @@ def best_linear(analysis: Analysis, *names: str) -> Table:
     origin, level = analysis.origin("best_linear()"), analysis.outline.spec.level
     scores, table = origin.fit.scores, Names(origin.study.source.columns)
     covariates = Names([each.name for each in analysis.outline.encoding.covariates])
-    chosen = [each for name in names for each in (covariates if table.is_pattern(name) else table).expand([name], "asked for")]
+    chosen = [
+        each for name in names for each in (covariates if table.is_pattern(name) else table).expand([name], "asked for")
+    ]
     modifiers = [each for name in dict.fromkeys(chosen) for each in read_modifier(analysis, name, "best_linear()")]
     terms = [pair for each in modifiers for pair in _terms(scores, each).items()]
     most = min(MOST_TERMS, int(_sizes(scores, np.zeros(len(scores.residual), int), 1)[0] / 5))
@@ -280,7 +297,7 @@ def best_linear(analysis: Analysis, *names: str) -> Table:
     labels, unknown = ["intercept", *(name for name, _ in terms)], Estimate(np.nan, np.nan, np.nan)
     for arm, contrast in analysis.contrasts.items():
         joint = projection.contrast(arm, back[kept][:, kept])
-        found = dict(zip(np.flatnonzero(kept), joint, strict=True))
+        found = dict(zip(np.flatnonzero(kept).tolist(), joint, strict=True))
         for j, label in enumerate(labels):
             line = effect_row(contrast, found.get(j, unknown), level)
             contrast = line.pop("contrast")

@@ -40,12 +40,14 @@ def lots(design: Design, columns: np.ndarray, ids: np.ndarray | None, n_jobs: in
         keys = pd.Series(for_all_rows("Drawing lots", design, partial(_fingerprints, columns), 1, n_jobs)[:, 0])
     else:
         keys = pd.Series(ids).astype(str)
-    drawn = pd.util.hash_pandas_object(pd.DataFrame({"key": keys, "turn": keys.groupby(keys).cumcount() + 1}), index=False)
+    drawn = pd.util.hash_pandas_object(
+        pd.DataFrame({"key": keys, "turn": keys.groupby(keys).cumcount() + 1}), index=False
+    )
     return (pd.util.hash_array(drawn.to_numpy()) >> np.uint64(11)) / 2.0**53
 
 
 def _has_level(columns: tuple[int, ...], x: np.ndarray) -> np.ndarray:
-    return (x.take(columns, 1) >= 0).all(1)
+    return x.take(columns, 1).min(1) >= 0
 
 
 @saved_as("policy")
@@ -67,7 +69,9 @@ class Plan:
         ask = partial(for_all_rows, "Assigning", design, n_jobs=n_jobs)
         # A new level of a column with very many is to be expected. Any other strange value leaves a row with no peers.
         expected = ask(partial(_has_level, encoding.coded), 1)[:, 0] == 0 if encoding.coded else False
-        allowed = np.tile((new.familiar | expected)[:, None], arms) & (ask(self.peers, arms) > 0 if self.peers else True)
+        allowed = np.tile((new.familiar | expected)[:, None], arms) & (
+            ask(self.peers, arms) > 0 if self.peers else True
+        )
         allowed[:, terms.control] = True
         lot = lots(design, self.drawn_from, ids, n_jobs) if terms.limited else np.zeros(count)
         if isinstance(self.rule, Tree):
@@ -75,7 +79,9 @@ class Plan:
             chosen, wanted = (self.rule.arms(leaf, each, lot, terms.control) for each in (allowed, allowed | True))
         else:
             gain, cost = terms.gain(ask(self.model.effects, arms - 1)), terms.cost(new.source, np.ones(count, bool))
-            chosen, wanted = (self.rule.arms(Options(gain, cost, each, lot), terms.control) for each in (allowed, allowed | True))
+            chosen, wanted = (
+                self.rule.arms(Options(gain, cost, each, lot), terms.control) for each in (allowed, allowed | True)
+            )
         held_back = int((chosen != wanted).sum())
         return chosen, [finding("held_back", rows=held_back)] * (held_back > 0)
 

@@ -44,8 +44,8 @@ class Prices:
     toll: float = 0.0  # on every treated row, for the share
 
     @classmethod
-    def of(cls, options: Options, weight: np.ndarray, terms: Terms) -> Self:
-        def tolled(markup: float) -> Self:
+    def of(cls, options: Options, weight: np.ndarray, terms: Terms) -> "Prices":
+        def tolled(markup: float) -> Prices:
             if terms.share is None:
                 return cls(markup)
             best = cls(markup).merit(options, terms.control)[1] / (1 + TIE * options.lot)
@@ -136,6 +136,11 @@ class Tree:
     split: Split | None = None
     sides: "tuple[Tree, ...]" = ()  # the low one first
     ends: np.ndarray | None = None  # by arm: the lots up to which rows take it
+
+    @property
+    def chances(self) -> dict[int, float]:
+        """Of the arms that a leaf gives."""
+        return {arm: each for arm, each in enumerate(np.diff(np.r_[0, self.ends]).tolist()) if each > 0}
 
     def leaves(self, path: tuple[tuple[Split, bool], ...] = ()) -> Iterator[tuple["Tree", tuple]]:
         """Each, with the splits that lead to it and whether it lies on their low side."""

@@ -1,8 +1,8 @@
 """The best tree of a given depth, by exhaustive search over a grid of splits.
 
-The aim is that of Athey and Wager, "Policy Learning with Observational Data". The sums of the rewards on the low side of
-every combination of splits are tabulated once, so a search makes no pass over the rows, and a limit's price is cheap to
-find.
+The aim is that of Athey and Wager, "Policy Learning with Observational Data". The sums of the rewards on the low side
+of every combination of splits are tabulated once, so a search makes no pass over the rows, and a limit's price is cheap
+to find.
 """
 
 from itertools import combinations_with_replacement, permutations, product
@@ -53,7 +53,7 @@ def _splits(feature: Feature, encoded: np.ndarray, count: int, *, dated: bool) -
 
 
 def _tabulate(bins: list[np.ndarray], sizes: list[int], values: np.ndarray, depth: int) -> np.ndarray:
-    """(channel, split, split, ...): the sums of `values` (channel, row) over the rows on the low side of all of them."""
+    """(channel, split, split, ...): the sums of `values` (channel, row) over the rows on the low side of them all."""
     starts = np.r_[0, np.cumsum(sizes)]
     table = np.empty((len(values), *[starts[-1]] * depth), np.float32)
     for chosen in combinations_with_replacement(range(len(bins)), depth):
@@ -118,7 +118,14 @@ def _mix(leaf: np.ndarray, count: int, channels: np.ndarray) -> tuple[np.ndarray
 
 
 def grow(
-    x: np.ndarray, features: list[Feature], options: Options, weight: np.ndarray, *, terms: Terms, depth: int, dated: set[str]
+    x: np.ndarray,
+    features: list[Feature],
+    options: Options,
+    weight: np.ndarray,
+    *,
+    terms: Terms,
+    depth: int,
+    dated: set[str],
 ) -> Tree:
     """The best tree's splits. `features` are the columns of `x`, whose rows are in random order."""
     channels = _channels(options, weight, terms)
@@ -127,7 +134,9 @@ def grow(
     columns = important(x, (channels[0] / weight).T, most_columns).tolist()
     binary = sum(features[j].binary for j in columns)
     count = min((most_splits - binary) // max(len(columns) - binary, 1), MOST_CUTS)
-    grid = {j: found for j in columns if (found := _splits(features[j], x[:, j], count, dated=features[j].column in dated))}
+    grid = {
+        j: found for j in columns if (found := _splits(features[j], x[:, j], count, dated=features[j].column in dated))
+    }
     bins = [np.searchsorted([s.edge for s in own], x[:, j] * np.sign(features[j].scale)) for j, own in grid.items()]
     values = np.vstack([np.ones(len(x)), *channels])
     table = _tabulate([*bins, np.zeros(len(x), int)], [*map(len, grid.values()), 1], values, depth)
@@ -138,7 +147,9 @@ def grow(
         """The best tree at these prices of the limits, its leaves, and the price of what it would use."""
         rewards = channels[0] - np.tensordot(prices, channels[1:], 1)
         scope = rewards.max(0).clip(0).sum() - max(rewards.sum(1).max(), 0)
-        priced = np.concatenate([table[:1], net - sum(np.float32(p) * use for p, use in zip(prices, uses, strict=True))])
+        priced = np.concatenate(
+            [table[:1], net - sum(np.float32(p) * use for p, use in zip(prices, uses, strict=True))]
+        )
         tree = _Search(splits, fewest, LEAF_PRICE * scope + 1e-5).tree(priced)
         leaf, size = tree.leaf_of(x, features), len(list(tree.leaves()))
         chances = _mix(leaf, size, rewards[None])[0][leaf].T

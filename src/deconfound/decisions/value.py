@@ -47,11 +47,15 @@ class Trial:
         # of the part of a rule that is noise. A rule that thresholds normal noise has a variance of 1/4, and differs
         # from the one that has all K folds with the chance arccos(sqrt(1 - 1/K)) / pi.
         folds = scores.folds[0].max() + 1  # type: ignore[index]
-        terms = rows.weight * scores.residual / rows.weight.sum() * np.sqrt(np.pi / 4 / np.arccos(np.sqrt(1 - 1 / folds)))
+        terms = (
+            rows.weight * scores.residual / rows.weight.sum() * np.sqrt(np.pi / 4 / np.arccos(np.sqrt(1 - 1 / folds)))
+        )
         unstable = clustered(np.stack([np.einsum("ra,ra->r", move, scores.riesz) * terms for move in moves], 1), rows)
         return replace(joint, covariance=joint.covariance + unseen @ unseen.T + unstable.T @ unstable)
 
-    def estimates(self, arms: np.ndarray | None, outline: Outline, terms: Terms) -> tuple[dict[str, Estimate], Estimate]:
+    def estimates(
+        self, arms: np.ndarray | None, outline: Outline, terms: Terms
+    ) -> tuple[dict[str, Estimate], Estimate]:
         """An assignment against each alternative, and its own mean, all net of costs. None stands for the policy's."""
         scores, levels, rows = self.scores, outline.treatment.levels, self.scores.rows
         each, charge = np.eye(len(levels)), -terms.sign * self.cost
@@ -76,7 +80,9 @@ class Trial:
         *differences, mean = self._averages(cells, mixtures, [part[2] for part in listed])
         return dict(zip(parts, differences, strict=True)), mean
 
-    def gain_curve(self, ranked: tuple[np.ndarray, np.ndarray], final: tuple[np.ndarray, np.ndarray], terms: Terms, level: float) -> pd.DataFrame:
+    def gain_curve(
+        self, ranked: tuple[np.ndarray, np.ndarray], final: tuple[np.ndarray, np.ndarray], terms: Terms, level: float
+    ) -> pd.DataFrame:
         """`ranked` has each row's best arm and the share of its fold ahead of it, held out; `final`, by the policy."""
         scores, weight, each = self.scores, self.scores.rows.weight, np.eye(self.cost.shape[1])
         scarcest = (scores.received.T @ scores.rows.observed.astype(float)).min()

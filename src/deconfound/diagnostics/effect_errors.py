@@ -42,7 +42,8 @@ class Terms:
         """`x` has rows in random order, and `targets` their estimated effects, then their predicted outcome."""
         from deconfound.learners.search import search
 
-        targets = np.float32((targets - targets.mean(0)) / (targets.std(0) + 1e-6 * np.abs(targets).max(0) + 1e-300))
+        spread = targets.std(0) + 1e-6 * np.abs(targets).max(0) + 1e-300
+        targets = ((targets - targets.mean(0)) / spread).astype(np.float32)
         columns = np.delete(np.arange(x.shape[1]), encoding.coded)
         columns = columns[screen(x[:, columns], targets, MOST_COLUMNS)]
         x, smooth = x[:, columns], np.flatnonzero([not encoding.features[j].binary for j in columns])
@@ -140,7 +141,9 @@ def _fit(analysis: Analysis) -> ErrorModel:
     basis /= scale[:, None]
     back = np.diag(1 / scale)  # from these standardised terms' coefficients to the plain ones'
     back[0] -= centre / scale
-    mimic = np.linalg.solve(basis @ basis.T + (10 + 1e-3 * len(index)) * np.eye(len(basis)), basis @ (effects - effects.mean(0)))
+    mimic = np.linalg.solve(
+        basis @ basis.T + (10 + 1e-3 * len(index)) * np.eye(len(basis)), basis @ (effects - effects.mean(0))
+    )
     by_contrast, population = scores.on_overlap()
     held_out = (scores.predicted[:, scores.treated] - scores.predicted[:, [scores.control]])[index]
     mass, fields = rows.weight * population[index], []
@@ -160,7 +163,8 @@ def _fit(analysis: Analysis) -> ErrorModel:
         rest = believed * (1 - believed) * np.mean((effects[:, k] - mean - smooth) ** 2)
         fields.append((gap, 1 - believed, np.float32(unit * square_root(covariance) @ back.T), rest))
     least = np.array([analysis.estimates[arm].std_error for arm in scores.treated])
-    return ErrorModel(chosen, *map(np.array, zip(*fields, strict=True)), least=least)
+    gaps, doubts, roots, rests = map(np.array, zip(*fields, strict=True))
+    return ErrorModel(chosen, gap=gaps, doubt=doubts, root=roots, rest=rests, least=least)
 
 
 def errors_of(analysis: Analysis) -> EffectErrors:

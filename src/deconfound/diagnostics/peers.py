@@ -9,9 +9,11 @@ from deconfound.analysis import Analysis, Table, remembered
 from deconfound.inference.peers import short_of_peers
 from deconfound.learners import blend
 from deconfound.records import saved_as
+from deconfound.table.design import Design
 from deconfound.table.mapping import over_rows
 
 NEAR = 4  # a row whose held-out chance is this many times the least is not asked about again
+EXPECTED = 12  # rows of an arm. Where it has none of that many, chance (e^-12) is no reason, even among 1,000 columns
 
 
 @saved_as("row values")
@@ -26,10 +28,17 @@ class PeerModel:
     treatment: Any  # an ensemble
     calibration: np.ndarray
     least: np.ndarray  # by arm: at this chance and below, the arm has next to nobody
+    edges: list[tuple[int, int, int, float]]  # arm, column, side and value: beyond it, the arm has nobody at all
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """(row, arm): has it peers there?"""
-        return blend.calibrated(self.treatment.predict(x), self.calibration) > self.least
+        return self.inside(x) & (blend.calibrated(self.treatment.predict(x), self.calibration) > self.least)
+
+    def inside(self, x: np.ndarray) -> np.ndarray:
+        out = np.ones((len(x), len(self.least)), bool)
+        for arm, column, side, value in self.edges:
+            out[:, arm] &= side * x[:, column] <= value
+        return out
 
 
 @saved_as("peers")
@@ -44,6 +53,26 @@ def peers_of(analysis: Analysis) -> Peers:
     return cast(Peers, peers(analysis)) if known else Peers()
 
 
+def _edges(design: Design, t: np.ndarray, arms: int) -> list[tuple[int, int, int, float]]:
+    """Where one column rules an arm out, as a criterion for eligibility does. A model's chances only tend to 0 there."""
+    ends = np.full((arms, 2, design.shape[1]), -np.inf, np.float32)
+    for rows, x in design.blocks():
+        for arm in np.unique(t[rows]):
+            own = x[t[rows] == arm]
+            ends[arm] = np.maximum(ends[arm], [-own.min(0), own.max(0)])
+    beyond, nearest = np.zeros(ends.shape), np.full(ends.shape, np.inf)
+    for _, x in design.blocks():
+        for arm, k in np.ndindex(arms, 2):
+            values = x if k else -x
+            outside = values > ends[arm, k]
+            beyond[arm, k] += outside.sum(0)
+            nearest[arm, k] = np.minimum(nearest[arm, k], values.min(0, where=outside, initial=np.inf))
+    beyond[:, :, list(design.encoding.coded)] = 0
+    found = np.argwhere(beyond * (np.bincount(t) / len(t))[:, None, None] >= EXPECTED).tolist()
+    middle = (ends + nearest) / 2  # which is no row's own value
+    return [(arm, j, 2 * k - 1, round(float(middle[arm, k, j]), 4)) for arm, k, j in found]
+
+
 @remembered
 def peers(analysis: Analysis) -> Table:
     origin = analysis.origin("Finding peers")
@@ -54,10 +83,13 @@ def peers(analysis: Analysis) -> Table:
     calibration = blend.calibration(raw, rows.t.astype(int), rows.weight)
     chances = blend.calibrated(raw, calibration).clip(1e-9)
     short = short_of_peers(rows, chances, "ate", treatment.chosen) > 0
-    if not short.any():
+    design = origin.study.design
+    edges = _edges(design, rows.t.astype(int), len(treatment.levels))
+    if not (short.any() or edges):
         return Peers()
-    model = PeerModel(nuisance.treatment.ensemble(), calibration, np.where(short, chances, -1).max(0))
-    own, near = np.ones(chances.shape, bool), (chances <= NEAR * model.least).any(1)
-    for _, index, values in over_rows("Finding peers", origin.study.design, [(model, near)], [], analysis.n_jobs):
+    model = PeerModel(nuisance.treatment.ensemble(), calibration, np.where(short, chances, -1).max(0), edges)
+    own = np.concatenate([model.inside(x) for _, x in design.blocks()])
+    near = (own & (chances <= NEAR * model.least)).any(1)
+    for _, index, values in over_rows("Finding peers", design, [(model, near)], [], analysis.n_jobs):
         own[index] = values
     return Peers(model=model, own=RowValues(own))

@@ -138,7 +138,9 @@ def _individual_effects(analysis: Analysis) -> Figure:
         if own:
             margin = np.array([own.values[each, arms.index(arm)].mean() for each in groups])
             margin *= quantile(outline.spec.level, analysis.estimates[arm].df)
-            bands.append(axes.fill_between(along, middle - margin, middle + margin, color=colour, alpha=0.2, linewidth=0))
+            bands.append(
+                axes.fill_between(along, middle - margin, middle + margin, color=colour, alpha=0.2, linewidth=0)
+            )
     axes.set(xlabel="Rows, from the lowest estimated effect to the highest", ylabel=_effect(outline), xlim=(0, 1))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     names = [*map(label, analysis.contrasts.values())] + [f"typical {_percent(outline)} interval"] * bool(bands)
@@ -187,9 +189,15 @@ def plot(analysis: Analysis, kind: str, by: Any = None) -> Figure:
     tables = [table for each, table in _tables(analysis) if each == kind]
     if by is not None and kind in ("effect_by", "best_linear"):
         names = [plain(name) for name in as_names(by)]
-        tables = [modifiers.best_linear(analysis, *names) if kind == "best_linear" else modifiers.effect_by(analysis, names[0])]
+        tables = [
+            modifiers.best_linear(analysis, *names)
+            if kind == "best_linear"
+            else modifiers.effect_by(analysis, names[0])
+        ]
     if not tables:
-        raise DeconfoundError(f"There is nothing to draw yet. Call {'policy' if kind == 'gain_curve' else kind}() first.")
+        raise DeconfoundError(
+            f"There is nothing to draw yet. Call {'policy' if kind == 'gain_curve' else kind}() first."
+        )
     return DRAWINGS[kind][1](analysis.outline, tables[-1].frame)
 
 

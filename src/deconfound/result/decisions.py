@@ -182,7 +182,10 @@ class Decisions(Base):
 
         if add is None and multiply is None:
             raise DeconfoundError("Say how the doses move: shift(add=1) or shift(multiply=1.05).")
-        add, multiply = _number("add", 0 if add is None else add), _number("multiply", 1 if multiply is None else multiply)
+        add, multiply = (
+            _number("add", 0 if add is None else add),
+            _number("multiply", 1 if multiply is None else multiply),
+        )
         return with_verdict(doses.shift(self._analysis, add, multiply))
 
     def contrast(self, a: float, b: float) -> pd.DataFrame:
@@ -207,7 +210,7 @@ class Decisions(Base):
         return with_verdict(doses.contrast(self._analysis, _number("A dose", a), _number("A dose", b)))
 
     def _effects_table(self, answers: np.ndarray, ids: np.ndarray | None, index: pd.Index | None) -> pd.DataFrame:
-        analysis, columns = self._analysis, {}
+        analysis, columns = self._analysis, dict[str, np.ndarray]()
         outline, arms, name = analysis.outline, sorted(analysis.contrasts), str(analysis.outline.spec.id)
         for arm in analysis.contrasts:
             effect, std_error = answers[:, arms.index(arm)], answers[:, len(arms) + arms.index(arm)]

@@ -99,7 +99,9 @@ class Policy:
         """
         plan, trial = self._plan, self._plan.trial
         if trial is None:
-            raise DeconfoundError("evaluate() needs values row by row, which a policy holds after save(path, rows=True).")
+            raise DeconfoundError(
+                "evaluate() needs values row by row, which a policy holds after save(path, rows=True)."
+            )
         included = trial.roster.included
         values = np.atleast_1d(np.asarray(aligned(assignments, trial.roster.index, len(included)), object)).ravel()
         if len(values) not in (1, len(included)):

@@ -120,5 +120,12 @@ def fit_aipw(study: Study, nuisance: Nuisance, n_jobs: int | None) -> Fit:
         steps.append(finding("experiment_variance"))
     answer = Answer([means], crude(study.outline, rows), steps, findings, learners=nuisance.table())
     return Fit(
-        answer, scores, predictor, effects, nuisance=nuisance, egm=nuisance.egm, probe=partial(nuisance.probe, study), fold_effects=partial(_fold_effects, predictor, nuisance)
+        answer,
+        scores,
+        predictor,
+        effects,
+        nuisance=nuisance,
+        egm=nuisance.egm,
+        probe=partial(nuisance.probe, study),
+        fold_effects=partial(_fold_effects, predictor, nuisance),
     )

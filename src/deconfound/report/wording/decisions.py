@@ -35,7 +35,9 @@ def _priced(
 
     judged = f", judged by {', '.join(using)}," if using else ""
     change = f"{'rise' if higher else 'fall'} in {outcome}"
-    lines = [f"If a row's estimated {change}{judged} exceeds {bar(cost)}: {name} = {arm}" for arm, cost in costs.items()]
+    lines = [
+        f"If a row's estimated {change}{judged} exceeds {bar(cost)}: {name} = {arm}" for arm, cost in costs.items()
+    ]
     lines += ["If several arms qualify: the one that exceeds its bar by most"] * (len(costs) > 1)
     return "\n".join([*lines, f"Otherwise: {name} = {control}"] + ["Ties are settled by lot."] * (markup + toll > 0))
 
@@ -51,24 +53,24 @@ def _not_shown(others: list[str]) -> str:
 
 WORDS: dict[str, str | Callable[..., str]] = {
     "doses_unsupported": "Too few comparable rows had a dose near {doses:names}, so this rests on extrapolation.",
-    "held_back": "{rows:,} rows were kept out of the arm that the rule would give them, since they have no peers in it.",
+    "held_back": "The rule was overruled for {rows:,} of these rows, which have no peers in the arm that it chose.",
     "modifier_blank": "The {rows:,} rows with no {name!r} are left out of the curve.",
     "modifier_unsupported": "Where `supported` is false, an arm has next to no rows, and the curve is extrapolated.",
     "modifies": "The effect varies with {names:list} ({p:p}). That describes for whom it is larger, and does not show "
     "that changing them would change it.",
     "modifies_not": "There is no clear sign that the effect varies with {names:list} ({p:p}).",
     "rule_evaluated": "These intervals hold if the rule was chosen without looking at these rows' outcomes.",
-    "rule_is_policy": "These are the policy's own assignments, which these rows shaped, so its held-out value is shown.",
-    "rule_lacks_peers": "The rule puts {rows:,} rows in an arm in which they have no peers, so their part of its value "
-    "is extrapolated.",
+    "rule_is_policy": "These are the policy's assignments, which these rows shaped, so its held-out value is shown.",
+    "rule_lacks_peers": "The rule puts {rows:,} rows in an arm in which they have no peers, so their part of its "
+    "value is extrapolated.",
     "rule_leaf": _leaf,
-    "rule_peers": "No row is moved from the control to an arm in which it has no peers; {share:.1%} lack them in some arm.",
+    "rule_peers": "But no row is moved from the control to an arm in which it has no peers.",
     "rule_priced": _priced,
     "rule_totals": _totals,
     "shift_beyond": "The shift takes {share:.1%} of the rows beyond the doses seen in their peers.",
     "shift_extrapolates": "Their part of the estimate rests on extrapolation, which the interval may not allow for.",
-    "targeting_helps": "Targeting helps: on held-out rows, the policy beats the best alternative, {other}, by {gain:.3g} "
-    "a row (at least {least:.2g}).",
+    "targeting_helps": "Targeting helps: on held-out rows, the policy beats the best alternative, {other}, by "
+    "{gain:.3g} a row (at least {least:.2g}).",
     "targeting_not_shown": _not_shown,
-    "terms_redundant": "There is no estimate for {names:list}: the other terms fix them, or too few rows differ in them.",
+    "terms_redundant": "There is no estimate for {names:list}: other terms fix them, or too few rows differ in them.",
 }
