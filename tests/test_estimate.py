@@ -72,7 +72,7 @@ def test_three_arms_have_simultaneous_intervals(small):
     assert list(effects.index) == ["difference: high vs none", "difference: low vs none"]
     assert within(effects["estimate"], [3, 0], effects["std_error"])
     assert ((effects["ci_high"] - effects["estimate"]) / effects["std_error"] > 2.15).all()
-    assert result.individual_effects().drop(columns="supported").mean().to_dict() == pytest.approx(
+    assert result.individual_effects().filter(like="estimate").mean().to_dict() == pytest.approx(
         dict(zip(["estimate_high", "estimate_low"], effects["estimate"], strict=True))
     )
     with pytest.raises(dc.DeconfoundError, match="no single estimate"):

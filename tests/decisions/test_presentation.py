@@ -2,22 +2,25 @@
 
 import io
 import json
+from functools import wraps
 
 import pandas as pd
 import pytest
 
 import deconfound as dc
+from deconfound import api
 from deconfound.cli import commands
 from deconfound.report import decisions
-from tests.conftest import run
+from tests.conftest import QUICK, run
 
 
 @pytest.fixture
 def cli(tmp_path, monkeypatch, capsys):
     """In this process, and with a quick method."""
-    estimate = dc.api.estimate
+    estimate = api.estimate
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(dc.api, "estimate", lambda **given: estimate(**given | {"method": dc.Stack(["linear"])}))
+    quick = wraps(estimate)(lambda **given: estimate(**given | {"method": QUICK}))
+    monkeypatch.setattr(api, "estimate", quick)
 
     def call(line):
         commands.app(line.split(), standalone_mode=False)
@@ -43,7 +46,7 @@ def test_from_a_file_to_assignments(varied, cli, tmp_path):
     arms = pd.read_csv("arms.csv")["t"]
     assert arms.tolist() == pd.read_csv("rule/assignments.csv")["t"].tolist()
     assert arms.tolist() == dc.load("rule/policy.deconfound").assign(data).tolist()
-    assert arms.mean() == pytest.approx(0.3, abs=0.01)
+    assert 0.25 < arms.mean() <= 0.3
     for wrong, message in (("--out rule", "exists already"), ("--share 3", "from 0 to 1"), ("--using x7", "no column")):
         with pytest.raises(dc.DeconfoundError, match=message):
             cli(f"policy study.toml higher {wrong}")

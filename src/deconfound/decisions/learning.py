@@ -12,7 +12,7 @@ import numpy as np
 from deconfound.analysis import Analysis
 from deconfound.decisions import search
 from deconfound.decisions.plan import Appraisal, Plan, lots, narrowed
-from deconfound.decisions.rules import TIE, Options, Prices, Reduced, Tree
+from deconfound.decisions.rules import TIE, Options, Prices, Reduced, Split, Tree
 from deconfound.decisions.terms import Terms
 from deconfound.decisions.value import NO_ONE, RANDOM, TODAY, Trial, value_table
 from deconfound.diagnostics.peers import peers_of
@@ -155,11 +155,18 @@ def _verdict(differences: dict[str, Estimate], terms: Terms, level: float, *, ta
     return [finding("targeting_helps", other=closest, gain=abs(differences[closest].value), least=lows[closest])]
 
 
-def _condition(split: Any, encoding: Encoding, *, low: bool) -> dict[str, Any]:
-    feature = split.feature
-    blanks = feature.kind == "number" and feature.column in encoding.blank and (split.edge >= 0) == low
-    names = {"column": feature.column, "kind": feature.kind, "level": feature.level}
-    return names | {"cut": split.cut, "dated": split.dated, "low": low, "blanks": bool(blanks)}
+def _conditions(path: tuple[tuple[Split, bool], ...], encoding: Encoding) -> list[dict[str, Any]]:
+    """What leads to a leaf, without a cut that a later one makes tighter."""
+    filled = {  # the columns that cannot be blank there. A blank is encoded as 0
+        split.feature.column
+        for split, low in path
+        if low != {"number": split.edge >= 0, "missing": False}.get(split.feature.kind, low)
+    }
+    return [
+        {"column": feature.column, "kind": feature.kind, "level": feature.level, "low": low}
+        | {"cut": split.cut, "dated": split.dated, "blanks": feature.column in set(encoding.blank) - filled}
+        for (feature, low), split in {(split.feature, low): split for split, low in path}.items()
+    ]
 
 
 def _rules(analysis: Analysis, learned: _Learned, trial: Trial, terms: Terms, columns: list[str]) -> list[Finding]:
@@ -176,7 +183,7 @@ def _rules(analysis: Analysis, learned: _Learned, trial: Trial, terms: Terms, co
             finding(
                 "rule_leaf",
                 name=name,
-                conditions=[_condition(split, outline.encoding, low=low) for split, low in path],
+                conditions=_conditions(path, outline.encoding),
                 chances={levels[arm]: each for arm, each in leaf.chances.items()},
             )
             for leaf, path in rule.leaves()

@@ -54,7 +54,7 @@ def peers_of(analysis: Analysis) -> Peers:
 
 
 def _edges(design: Design, t: np.ndarray, arms: int) -> list[tuple[int, int, int, float]]:
-    """Where one column rules an arm out, as a criterion for eligibility does. A model's chances only tend to 0 there."""
+    """Where one column rules an arm out, as a criterion for eligibility does. A model's chances only near 0 there."""
     ends = np.full((arms, 2, design.shape[1]), -np.inf, np.float32)
     for rows, x in design.blocks():
         for arm in np.unique(t[rows]):

@@ -20,7 +20,7 @@ from deconfound.table.encoding import Encoding
 HOMES = (
     "diagnostics.effect_errors",
     *("estimators.aipw.predictor", "learners.learner", "learners.trees", "learners.egm.anchor"),
-    *("estimators.dose.predictor", "estimators.methods"),
+    *("estimators.dose.predictor", "estimators.survival.risk", "estimators.methods"),
 )
 
 
