@@ -82,7 +82,9 @@ def test_a_tree_does_what_its_text_says_and_needs_only_its_columns():
     for text in policy.rules.splitlines():
         if text.startswith("If "):
             query, arm = text[3:].split(": t = ")
-            query = query.replace("is blank", "!= x2").replace("is not blank", "== x2").replace("or blank", "or x2 != x2")
+            query = (
+                query.replace("is blank", "!= x2").replace("is not blank", "== x2").replace("or blank", "or x2 != x2")
+            )
             query = query.replace("is not b", "!= 'b'").replace("is b", "== 'b'")
             said[data.eval(query)] = int(arm)
     assert (policy.assign(data[["x2", "x_kind"]]) == said).all()
