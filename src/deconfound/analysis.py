@@ -15,7 +15,7 @@ from deconfound.findings import Finding
 from deconfound.inference.curves import Curve
 from deconfound.inference.intervals import Estimate
 from deconfound.inference.scores import Scores
-from deconfound.inference.survival import AalenJohansen, Survival, count_by, crude_curves, curve_table
+from deconfound.inference.survival import AalenJohansen, Survival, at_risk, curve_table, risk_curves
 from deconfound.records import saved_as
 from deconfound.table.rows import Rows
 from deconfound.table.study import Outline, Roster, Study
@@ -174,17 +174,17 @@ class Analysis:
         times, arms = curves.times if times is None else times, len(treatment.levels)
         if not ((times >= 0) & (times <= curves.times[-1])).all():
             raise DeconfoundError(f"Times must lie between 0 and the horizon, {curves.times[-1]:.10g}.")
-        values, at_risk = (
-            curves.between(curves.adjusted if adjusted else curves.crude, times),
-            curves.known_at_risk(times),
-        )
+        values = curves.between(curves.adjusted if adjusted else curves.crude, times)
+        counts = curves.known_at_risk(times)
         if self.rows and not np.isin(times, curves.times).all():
             rows, every = self.rows.scores.rows, np.union1d(curves.times, times)
-            at_risk = count_by(times, rows, arms)
+            counts = at_risk(times, rows, arms)
             if not adjusted:
-                exact = crude_curves(every, AalenJohansen(rows, arms), self.answer.crude, self.outline.spec.level)
-                values = exact[:, every.searchsorted(times)]
-        return curve_table(times, values, at_risk, treatment.levels, treatment.order)
+                risks, level = map(AalenJohansen(rows, arms).risk, every), self.outline.spec.level
+                values = risk_curves(risks, every, rows, last=self.answer.crude, level=level)[
+                    :, every.searchsorted(times)
+                ]
+        return curve_table(times, values, counts, treatment.levels, treatment.order)
 
 
 def _needs_rows(question: str) -> DeconfoundError:

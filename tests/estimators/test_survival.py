@@ -140,7 +140,9 @@ def test_one_right_hazard_is_enough(wrong):
     timeline, truth = Timeline.of(rows, 2.0), np.mean((times[0] < times[1]) & (times[0] < 2))
     for flat, right in (([0 if wrong == "event" else 2], True), ([0, 2], False)):
         hazards = [np.float32(ones if kind in flat else rates[kind])[None, None] for kind in range(3)]
-        *_, last = walk(timeline, hazards, [np.zeros(len(timeline.grid), int)] * 3, np.zeros(40_000, int), 1000)
+        *_, last = walk(
+            timeline, hazards, [np.zeros(len(timeline.grid), int)] * 3, arm=np.zeros(40_000, int), bound=1000
+        )
         pseudo = last.seen + last.unseen
         assert within(pseudo.mean(), truth, pseudo.std() / 200) == right
 
@@ -195,6 +197,25 @@ def test_small_sites_that_confound():
         result = run(table, time="days", horizon=HORIZON)
         value, std_error = line(result, "restricted mean time difference: 1 vs 0")
         assert within(result.estimate, 0, result.std_error) == within(value, 0, std_error) == right
+
+
+def test_sites_that_lose_their_sickest_rows():
+    rng, site = np.random.default_rng(0), np.arange(12_000) // 60
+    level, t = np.exp(rng.normal(size=200))[site], rng.binomial(1, 0.5, 12_000)
+    days, truth = rng.exponential(size=(2, 12_000)) / (0.3 * level), np.mean(-np.expm1(-0.3 * level * HORIZON))
+    data = pd.DataFrame({"t": t, "days": days.min(0), "y": 1 - days.argmin(0), "x1": rng.normal(size=12_000)})
+    for table, right in ((data.assign(x_site=[f"s{k}" for k in site]), True), (data, False)):
+        risks = run(table, time="days", horizon=HORIZON).survival([HORIZON])["risk"]
+        assert within(risks.mean(), truth, 0.007) == right  # the standard error, for these very sites
+
+
+def test_two_clusterings_and_an_arm_with_no_event():
+    data, rng = cohort(800), np.random.default_rng(0)
+    data = data.assign(
+        y=data["y"].mask(data["t"] == 1, "lost"), a=rng.integers(20, size=800), b=rng.integers(30, size=800)
+    )
+    end = survive(data, cluster=["a", "b"]).survival().iloc[-1]
+    assert [end["risk"], end["ci_high"]] == pytest.approx([0, 1 - 0.025 ** (1 / end["at_risk"])], abs=1e-6)
 
 
 def test_blanks_in_the_confounder_are_corrected_at_every_time():
@@ -259,3 +280,10 @@ def test_causalegm_and_a_users_learner_model_the_hazards():
         assert within(result.estimate, np.mean(risk(data, 1) - risk(data, 0)), result.std_error)
         assert result.learners["censoring_weight"][0] == 1
     assert survive(data, method=dc.Stack(["egm", "linear"], folds=2, repeats=1)).latent()["covariate"].size == 3
+
+
+def test_a_streamed_file_gives_the_same_curves(tmp_path, monkeypatch):
+    cohort(600, competing=0.2).to_parquet(tmp_path / "cohort.parquet")
+    held = survive(tmp_path / "cohort.parquet").survival()
+    monkeypatch.setattr("deconfound.table.design.HELD_CELLS", 0)
+    pd.testing.assert_frame_equal(survive(tmp_path / "cohort.parquet").survival(), held)

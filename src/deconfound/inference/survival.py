@@ -24,7 +24,7 @@ class AalenJohansen:
 
     def __init__(self, rows: Rows, arms: int) -> None:
         time, status = rows.follow_up()
-        self.rows = rows
+        self._rows = rows
         self._members = [np.flatnonzero((rows.t == arm) & rows.observed) for arm in range(arms)]
         self._members = [each[np.argsort(time[each], kind="stable")] for each in self._members]
         self._arms = [_Incidence(time[each], status[each], rows.weight[each]) for each in self._members]
@@ -38,10 +38,10 @@ class AalenJohansen:
         return self._total([horizon - arm.times[arm.times <= horizon] for arm in self._arms])
 
     def _total(self, worths: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        values, influence = np.zeros(len(worths)), np.zeros((len(worths), len(self.rows.t)))
+        values, influence = np.zeros(len(worths)), np.zeros((len(worths), len(self._rows.t)))
         for k, (arm, members, worth) in enumerate(zip(self._arms, self._members, worths, strict=True)):
             values[k], influence[k, members] = arm.total(worth)
-        return values, clustered(influence.T, self.rows)
+        return values, clustered(influence.T, self._rows)
 
 
 class _Incidence:
@@ -51,13 +51,13 @@ class _Incidence:
         self.weight, self.event, self.ended = weight, status == EVENT, status != CENSORED
         self.times = np.unique(time[self.ended])
         self.passed = self.times.searchsorted(time, "right")  # how many of those each row was at risk at
-        at_risk = weight[::-1].cumsum()[::-1][time.searchsorted(self.times)]
+        exposed = weight[::-1].cumsum()[::-1][time.searchsorted(self.times)]
         self.of_event, self.of_any = (
-            np.bincount(self.passed, weight * each, len(self.times) + 1)[1:] / at_risk
+            np.bincount(self.passed, weight * each, len(self.times) + 1)[1:] / exposed
             for each in (self.event, self.ended)
         )
-        self.share = np.cumprod(np.r_[1, 1 - self.of_any])[:-1] / at_risk  # of the arm, that a row then stands for
-        self.rises, self.left = self.share * at_risk * self.of_event, at_risk * (1 - self.of_any).clip(1e-12)
+        self.share = np.cumprod(np.r_[1, 1 - self.of_any])[:-1] / exposed  # of the arm, that a row then stands for
+        self.rises, self.left = self.share * exposed * self.of_event, exposed * (1 - self.of_any).clip(1e-12)
 
     def total(self, worth: np.ndarray) -> tuple[float, np.ndarray]:
         """The sum of the curve's first rises, each times its `worth`, and the rows' influence on that."""
@@ -72,14 +72,13 @@ class _Incidence:
         return float(sums[-1]), self.weight * influence
 
 
-def count_by(times: np.ndarray, rows: Rows, arms: int, *, events: bool = False) -> np.ndarray:
-    """(time, arm): the rows that are still followed at each time, or else the events up to it."""
-    time, status = rows.follow_up()
-    among = (status == EVENT) if events else rows.observed
-    ordered = [np.sort(time[among & (rows.t == arm)]) for arm in range(arms)]
-    return np.stack(
-        [own.searchsorted(times, "right") if events else len(own) - own.searchsorted(times) for own in ordered], 1
-    )
+def _by_arm(rows: Rows, among: np.ndarray, arms: int) -> list[np.ndarray]:
+    return [np.sort(rows.follow_up()[0][among & (rows.t == arm)]) for arm in range(arms)]
+
+
+def at_risk(times: np.ndarray, rows: Rows, arms: int) -> np.ndarray:
+    """(time, arm): the rows that are still followed."""
+    return np.stack([len(own) - own.searchsorted(times) for own in _by_arm(rows, rows.observed, arms)], 1)
 
 
 def _rising(values: np.ndarray) -> np.ndarray:
@@ -89,52 +88,56 @@ def _rising(values: np.ndarray) -> np.ndarray:
     return np.r_[np.minimum(isotonic_regression(values[:-1]).x, values[-1]), values[-1]].clip(0, 1)
 
 
-def _limits(risk: np.ndarray, margin: np.ndarray, judged: np.ndarray) -> list[np.ndarray]:
-    """On the log-odds scale. At times that cannot be judged, a risk lies between the limits before and after."""
-    risk = risk.clip(1e-12, 1 - 1e-12)
-    factor = np.exp((margin / (risk * (1 - risk))).clip(max=100))
-    low, high = np.where(judged, [risk / (risk + (1 - risk) * factor), risk / (risk + (1 - risk) / factor)], [[0], [1]])
+def _limits(risk: np.ndarray, margin: np.ndarray, judged: np.ndarray, widest: np.ndarray) -> list[np.ndarray]:
+    """On the log-odds scale. At a time that cannot be judged, a risk lies between the limits before and after, and
+    within the `widest`."""
+    inner = risk.clip(1e-12, 1 - 1e-12)
+    factor = np.exp((margin / (inner * (1 - inner))).clip(max=100))
+    low, high = np.where(judged, inner / (inner + (1 - inner) * np.array([factor, 1 / factor])), widest)
     low = np.where(judged, low, np.maximum.accumulate(low))
     high = np.where(judged, high, np.minimum.accumulate(high[::-1])[::-1])
-    return [np.minimum(_rising(low), risk.round(11)), np.maximum(_rising(high), risk.round(11))]
+    return [np.minimum(_rising(low), risk), np.maximum(_rising(high), risk)]
+
+
+def _sketch(units: np.ndarray, signs: np.ndarray) -> np.ndarray:
+    """(arm, bucket)"""
+    sums = np.add.reduceat(units.T * signs[: len(units)], np.arange(0, len(units), 1 + len(units) // BUCKETS), axis=1)
+    return np.pad(sums, ((0, 0), (0, BUCKETS - sums.shape[1])))
 
 
 def risk_curves(
-    estimates: Iterable[tuple[np.ndarray, np.ndarray]], events: np.ndarray, last: Means, level: float
+    estimates: Iterable[tuple[np.ndarray, np.ndarray]], times: np.ndarray, rows: Rows, *, last: Means, level: float
 ) -> np.ndarray:
-    """(column, time, arm), from the arms' risks and the units' influence at each time, up to the horizon.
+    """(column, time, arm), from the arms' risks and the units' influence at each of `times`, from 0 to the horizon.
 
-    `events` counts those up to each time, and `last` is the estimate at the horizon. A band holds for all of one arm's
-    times. Curves and limits are made monotone as in Westling, van der Laan and Carone, "Correcting an estimator of a
-    multivariate monotone function with isotonic regression".
+    `last` is the estimate at the horizon. A band holds for all of one arm's times. Curves and limits are made monotone
+    as in Westling, van der Laan and Carone, "Correcting an estimator of a multivariate monotone function with isotonic
+    regression".
     """
-    lines, sketches, signs = [], [], np.empty(0)
+    lines, sketches, arms = [], [], len(last.values)
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], len(rows.t))
     for values, units in estimates:
-        if len(signs) != len(units):
-            signs = np.random.default_rng(0).choice([-1.0, 1.0], len(units))
         lines.append([values, np.linalg.norm(units, axis=0), [degrees_of_freedom(each) for each in units.T]])
-        starts = np.arange(0, len(units), 1 + len(units) // BUCKETS)
-        sketches.append(np.add.reduceat(units.T * signs, starts, axis=1))
+        sketches.append(_sketch(units, signs))
     lines[-1] = [last.values, np.sqrt(np.diag(last.covariance)), last.df]
-    curves = []
+    curves, ends, followed = [], _by_arm(rows, rows.follow_up()[1] == EVENT, arms), at_risk(times, rows, arms)
     for arm, (risk, std_error, df) in enumerate(np.array(lines).T):
-        risk = _rising(risk)
-        judged = (events[:, arm] >= min(FEWEST_EVENTS, events[-1, arm])) & (risk > 1e-6) & (risk < 1 - 1e-6)
-        sketch = np.array(sketches)[judged, arm] if judged.any() else np.zeros((0, 1))
+        risk, events = _rising(risk), ends[arm].searchsorted(times, "right")
+        others = followed[0, arm] - events
+        judged = (events >= np.clip(events[-1], 1, FEWEST_EVENTS)) & (others >= np.clip(others[-1], 1, FEWEST_EVENTS))
+        judged &= (risk > 1e-6) & (risk < 1 - 1e-6)
+        # Where no row has had the event, or all have, the limits are Clopper and Pearson's.
+        bound = ((1 - level) / 2) ** (1 / np.where(events, events, followed[:, arm]).clip(1))
+        widest = np.array([np.where(others, 0, bound), np.where(events | events[-1], 1, 1 - bound)])
+        sketch = np.array(sketches)[judged, arm]
         joint = simultaneous_level(square_root(sketch @ sketch.T), level) if len(sketch) else level
         # The times' standard errors err together, so few degrees of freedom widen a band as much as an interval.
         margin = std_error * [quantile(level, freedom) for freedom in df]
         wider = quantile(joint, np.inf) / quantile(level, np.inf)
-        limits = np.array(_limits(risk, margin, judged) + _limits(risk, wider * margin, judged))
-        limits[:, 0] *= events[0, arm] > 0  # at time 0
+        limits = np.array([*_limits(risk, margin, judged, widest), *_limits(risk, wider * margin, judged, widest)])
+        limits[:, 0] *= events[0] > 0  # at time 0
         curves.append([risk, std_error, *limits])
     return np.array(curves).transpose(1, 2, 0)
-
-
-def crude_curves(times: np.ndarray, estimator: AalenJohansen, last: Means, level: float) -> np.ndarray:
-    """`times` rise from 0 to the horizon."""
-    events = count_by(times, estimator.rows, len(last.values), events=True)
-    return risk_curves(map(estimator.risk, times), events, last, level)
 
 
 @saved_as("survival")
@@ -165,12 +168,12 @@ class Survival:
 
 
 def curve_table(
-    times: np.ndarray, curves: np.ndarray, at_risk: np.ndarray, levels: list[str], order: list[int]
+    times: np.ndarray, curves: np.ndarray, counts: np.ndarray, levels: list[str], order: list[int]
 ) -> pd.DataFrame:
     parts = (
         {"arm": levels[arm], "time": times}
         | dict(zip(COLUMNS, curves[:, :, arm], strict=True))
-        | {"at_risk": at_risk[:, arm]}
+        | {"at_risk": counts[:, arm]}
         for arm in order
     )
     return pd.concat(map(pd.DataFrame, parts), ignore_index=True)

@@ -22,7 +22,7 @@ class Correction:
     """
 
     def __init__(self, scores: Scores, means: Means, last: Moment) -> None:
-        rows = self._rows = scores.rows
+        rows = self.rows = scores.rows
         total, self._arm, self._fixed = (
             rows.weight @ scores.population,
             rows.t.astype(int),
@@ -53,14 +53,14 @@ class Correction:
         predicted -= (predicted @ self._share)[:, None]
         predicted *= self._share
         predicted += self._lever * residual
-        return values, (self._stretch @ clustered(predicted.T, self._rows).T).T
+        return values, (self._stretch @ clustered(predicted.T, self.rows).T).T
 
 
 class Tracer:
     """Yields the arms' risks at each step, and meanwhile sums the areas under the rows' curves."""
 
-    def __init__(self, correction: Correction, timeline: Timeline, moments: Iterator[Moment], time: np.ndarray) -> None:
-        self._correction, self._timeline, self._moments, self._time = correction, timeline, moments, time
+    def __init__(self, correction: Correction, timeline: Timeline, moments: Iterator[Moment]) -> None:
+        self._correction, self._timeline, self._moments = correction, timeline, moments
 
     def __iter__(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         timeline = self._timeline
@@ -72,7 +72,9 @@ class Tracer:
             lost, predicted = lost + width * pseudo, predicted + width * moment.risk
             yield self._correction(pseudo, moment.risk, part)
         # An event that was seen counts from its own time, and not from the middle of its step.
-        early = np.nan_to_num(timeline.middle.take(timeline.place // KINDS, mode="clip") - self._time)
+        early = np.nan_to_num(
+            timeline.middle.take(timeline.place // KINDS, mode="clip") - self._correction.rows.follow_up()[0]
+        )
         self.time_lost = self._correction(lost + moment.seen * early, predicted, progress @ widths)
 
 

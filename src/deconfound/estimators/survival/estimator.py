@@ -15,7 +15,7 @@ import pandas as pd
 from deconfound.estimators.aipw.estimator import fit_aipw
 from deconfound.estimators.crude import crude
 from deconfound.estimators.dose.estimator import fit_dose
-from deconfound.estimators.fit import Fit
+from deconfound.estimators.fit import Answer, Fit
 from deconfound.estimators.survival.curves import Correction, Tracer, time_means
 from deconfound.estimators.survival.hazards import Hazards, fit_hazard, predict_hazards
 from deconfound.estimators.survival.pseudo import Moment, walk
@@ -23,7 +23,7 @@ from deconfound.estimators.survival.timeline import KINDS, Timeline, round_times
 from deconfound.findings import Finding, finding
 from deconfound.inference.effects import Means
 from deconfound.inference.peers import weight_bound
-from deconfound.inference.survival import AalenJohansen, Survival, count_by, crude_curves, risk_curves
+from deconfound.inference.survival import AalenJohansen, Survival, at_risk, risk_curves
 from deconfound.learners.built_in import built_in
 from deconfound.learners.learner import Learner
 from deconfound.nuisance.crossfit import Problem, cross_fit
@@ -112,6 +112,25 @@ def _censoring_support(fit: Fit, last: Moment, arm: np.ndarray) -> list[Finding]
     return [finding("seldom_followed", share=share, chance=SELDOM_FOLLOWED)] * (share > TOLERATED)
 
 
+def _with_curves(answer: Answer, tracer: Tracer, timeline: Timeline, study: Study) -> Answer:
+    [means], grid, rows, level = answer.means, timeline.grid, study.rows, study.outline.spec.level
+    competing, counted = bool(np.any(rows.status == COMPETING)), round_times(grid)
+    as_means = partial(time_means, control=means.control, horizon=grid[-1], competing=competing)
+    unadjusted = AalenJohansen(rows, len(means.values))
+    risk = Means.from_influence(*unadjusted.risk(grid[-1]), np.zeros(()), control=means.control, binary=True)
+    survival = Survival(
+        times=grid,
+        gradual=timeline.gradual,
+        adjusted=risk_curves(tracer, grid, rows, last=means, level=level),
+        crude=risk_curves(map(unadjusted.risk, grid), grid, rows, last=risk, level=level),
+        crude_time=as_means(*unadjusted.time_lost(grid[-1])),
+        counted=counted,
+        at_risk=at_risk(counted, rows, len(means.values)),
+    )
+    steps = [*answer.steps, finding("risk_curves", competing=competing)]
+    return replace(answer, means=[means, as_means(*tracer.time_lost)], crude=risk, steps=steps, survival=survival)
+
+
 def fit_survival(study: Study, learners: list[Learner], *, folds: int, repeats: int, n_jobs: int | None) -> Fit:
     outline, rows, prepared = study.outline, study.rows, prepare(study, n_jobs)
     spec, problem, arms = outline.spec, prepared.problem, len(outline.treatment.levels)
@@ -130,40 +149,28 @@ def fit_survival(study: Study, learners: list[Learner], *, folds: int, repeats: 
 
     arm, bound = rows.t.astype(int) if arms else np.zeros(len(rows.t), int), weight_bound(rows)
     moments = partial(walk, timeline, periods=[fit.periods for fit in hazards.fits], arm=arm, bound=bound)
-    [last] = deque(moments(rates), 1)
+    [last] = deque(moments(rates, groups=rows.groups), 1)
     pseudo = _with_outcome(rows, last)
     response = response_weights(problem, rows.observed, assigned, rng=rng, n_jobs=n_jobs)
     nuisance = _Nuisance(
         replace(prepared, calm=pseudo), assigned, risks, treatment, response, inflation_of(study), hazards
     )
     fit = (fit_aipw if arms else fit_dose)(replace(study, rows=pseudo), nuisance, n_jobs)
-    columns = fit.scores.columns | {"pseudo_outcome": pseudo.y, "chance_followed": last.followed}
     steps, place = fit.answer.steps, len(nuisance.steps())
+    corrected = [finding("frailties")] * (rows.groups is not None) + [
+        finding("censoring_corrected", bound=float(bound))
+    ]
     answer = replace(
         fit.answer,
-        steps=[*steps[:place], finding("censoring_corrected", bound=float(bound)), *steps[place:]],
+        steps=steps[:place] + corrected + steps[place:],
         findings=_censoring_support(fit, last, arm) + fit.answer.findings,
         follow_up=_follow_up(study, horizon),
     )
-    if not arms:
+    if arms:
+        tracer = Tracer(Correction(fit.scores, answer.means[0], last), timeline, moments(rates, groups=rows.groups))
+        answer = _with_curves(answer, tracer, timeline, study)
+    else:
         [alike] = deque(moments([np.broadcast_to(np.float32(1), each.shape) for each in rates]), 1)
         answer = replace(answer, crude=crude(outline, _with_outcome(rows, alike)))
-    else:
-        [means], grid, competing = answer.means, timeline.grid, bool(np.any(rows.status == COMPETING))
-        as_means = partial(time_means, control=means.control, horizon=horizon, competing=competing)
-        tracer = Tracer(Correction(fit.scores, means, last), timeline, moments(rates), rows.follow_up()[0])
-        adjusted = risk_curves(tracer, count_by(grid, rows, arms, events=True), means, spec.level)
-        unadjusted, counted = AalenJohansen(rows, arms), round_times(grid)
-        risk = Means.from_influence(*unadjusted.risk(horizon), np.zeros(()), control=means.control, binary=True)
-        survival = Survival(
-            times=grid,
-            gradual=timeline.gradual,
-            adjusted=adjusted,
-            crude=crude_curves(grid, unadjusted, risk, spec.level),
-            crude_time=as_means(*unadjusted.time_lost(horizon)),
-            counted=counted,
-            at_risk=count_by(counted, rows, arms),
-        )
-        steps = [*answer.steps, finding("risk_curves", competing=competing)]
-        answer = replace(answer, means=[means, as_means(*tracer.time_lost)], crude=risk, steps=steps, survival=survival)
+    columns = fit.scores.columns | {"pseudo_outcome": pseudo.y, "chance_followed": last.followed}
     return replace(fit, answer=answer, scores=replace(fit.scores, columns=columns))

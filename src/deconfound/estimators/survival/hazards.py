@@ -7,7 +7,7 @@ import numpy as np
 
 from deconfound.errors import DeconfoundError
 from deconfound.estimators.survival.risk import Hazard, Periods, Risk, incidence
-from deconfound.estimators.survival.timeline import KINDS, Timeline
+from deconfound.estimators.survival.timeline import Timeline
 from deconfound.learners.features import Features
 from deconfound.learners.learner import Learner
 from deconfound.learners.sample import Arms, Dose, each_arm
@@ -54,18 +54,14 @@ def _sample(
     Sampling by the outcome moves only the log-odds' intercept (Prentice and Pyke, "Logistic Disease Incidence Models
     and Case-Control Studies"), so it needs no weights, which would waste most of the exits.
     """
-    place, increments, exits = timeline.place, timeline.increments(kind), timeline.count(kind)
-    last = np.minimum((place - kind) // KINDS, len(periods) - 1)  # the last step at risk, or -1 or less
-    clock, totals = np.r_[0, increments.cumsum()][last.clip(-1) + 1], np.bincount(periods, increments)
-    left_in = np.where((place == KINDS * last + kind) & (place >= 0), periods[last], -1)
+    exits = timeline.count(kind)
     case_rate = min(most / (1 + CONTROLS) / exits, 1)
-    ratio, parts, odds = max(CONTROLS, min(FEWEST_CONTROLS, most) / exits), [], np.zeros(len(totals))
-    for period, (end, total) in enumerate(zip(totals.cumsum(), totals, strict=True)):
-        case = left_in == period
-        seen = np.where(case, 1, (1 - (end - clock) / total).clip(0, 1))
+    ratio, parts, odds = max(CONTROLS, min(FEWEST_CONTROLS, most) / exits), [], np.zeros(periods[-1] + 1)
+    for period, (case, exposure) in enumerate(timeline.exposures(kind, periods)):
+        seen = np.maximum(case, exposure)
         control = (seen > 1e-6) & ~case
         odds[period] = min(ratio * case.sum() / max(control.sum(), 1), 1 / case_rate)
-        rows = np.flatnonzero(rng.random(len(place)) < case_rate * (case + odds[period] * control))
+        rows = np.flatnonzero(rng.random(len(case)) < case_rate * (case + odds[period] * control))
         parts.append((rows, np.full(len(rows), period), case[rows], seen[rows]))
     return [np.concatenate(each) for each in zip(*parts, strict=True)], odds
 
@@ -92,8 +88,7 @@ def fit_hazard(
     if kind != EVENT and timeline.count(kind) < FEWEST_MISSING:
         return plain
     most, coding = min(MOST_SAMPLED, training_size(design.shape[1])), plain.base.coding
-    with np.errstate(divide="ignore", invalid="ignore"):  # a period may have no competing event
-        (index, period, case, seen), odds = _sample(timeline, kind, plain.periods, most, rng)
+    (index, period, case, seen), odds = _sample(timeline, kind, plain.periods, most, rng)
     distinct, places = np.unique(index, return_inverse=True)
     weight, cluster = rows.weight[index] * seen, None if rows.cluster is None else rows.cluster[index]
     sampled = Rows(coding.pack(rows.t[index], period), case.astype(float), weight / weight.mean(), cluster)
@@ -161,7 +156,8 @@ def predict_hazards(
 ) -> tuple[StackedRisk, list[np.ndarray]]:
     """The held-out risks; and for each kind of exit, (treatment, period, row) its held-out cumulative hazard.
 
-    The treatments are each arm, or else the one received, as they are for censoring. With no model, all are 1.
+    The treatments are each arm, or else the one received, as they are for censoring. With no model, there
+    is one treatment, and all are 1.
     """
     (event, *others), count = hazards.fits, len(problem.rows.t)
     assert event.stack
@@ -189,6 +185,6 @@ def predict_hazards(
     by_learner = {key: [hazards.risk(key, learner=m) for m in range(len(weights))] for key in keys}
     fit = CrossFit(problem.outcome(binary=True), event.stack.fit.learners, by_learner, risks)
     return StackedRisk(fit, weights, event.stack.losses, hazards), [
-        part.reshape(shape) if len(part) else np.broadcast_to(np.float32(1), shape)
+        part.reshape(shape) if len(part) else np.broadcast_to(np.float32(1), (1, *shape[1:]))
         for part, shape in zip(np.split(rates, np.cumsum(sizes)[:-1]), shapes, strict=True)
     ]

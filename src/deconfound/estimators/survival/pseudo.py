@@ -33,14 +33,10 @@ class _Exit:
 
     def __init__(self, timeline: Timeline, kind: int, own: np.ndarray, strata: np.ndarray | None) -> None:
         self.place, self.kind, self.own, self.strata = timeline.place, kind, own, strata
-        weights = (
-            [timeline.weight] if strata is None else timeline.weight * (strata == np.arange(strata.max() + 1)[:, None])
-        )
-        leaving, self.at_risk = np.array([timeline.tally(kind, each) for each in weights]).transpose(1, 2, 0) + 1e-300
-        self.weights, self.rates = (
-            np.asarray(weights, np.float32),
-            np.where(leaving > 1e-300, leaving / self.at_risk, 0).clip(max=1 - 1e-6),
-        )
+        weights = timeline.weight * (np.ones((1, 1)) if strata is None else strata == np.unique(strata)[:, None])
+        leaving, at_risk = np.array([timeline.tally(kind, each) for each in weights]).transpose(1, 2, 0)
+        self.weights, self.at_risk = weights.astype(np.float32), at_risk + 1e-300
+        self.rates = (leaving / self.at_risk).clip(max=1 - 1e-6)
 
     def step(self, step: int, period: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Who is at risk, each row's chance of this exit, and the scale that gives it."""
@@ -59,24 +55,48 @@ class _Exit:
         return at_risk, chance, by_row
 
 
+def _frailty(timeline: Timeline, kind: int, periods: np.ndarray, own: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The factor by which each row's groups move its hazard, judged by their other rows. Learners cannot know a small
+    group's, and one that both loses its rows and has many events would make censoring informative.
+
+    These are the posterior means of gamma frailties, whose variance is estimated by moments.
+    """
+    happened, expected, factor = np.zeros(len(groups)), np.zeros(len(groups)), np.ones(len(groups))
+    for (case, exposure), hazard in zip(timeline.exposures(kind, periods), own, strict=True):
+        happened += case
+        expected += exposure * hazard * case.sum() / (exposure @ hazard + 1e-300)
+    for level in groups.T:
+        seen, due = np.bincount(level, happened), np.bincount(level, expected * factor)
+        variance = max(((seen - due) ** 2 - seen).sum() / (due @ due + 1e-300), 0)
+        factor *= (1 + variance * (seen[level] - happened)) / (1 + variance * (due[level] - expected * factor))
+    return factor.astype(np.float32)
+
+
 def walk(
-    timeline: Timeline, hazards: list[np.ndarray], periods: list[np.ndarray], arm: np.ndarray, bound: float
+    timeline: Timeline,
+    hazards: list[np.ndarray],
+    periods: list[np.ndarray],
+    *,
+    arm: np.ndarray,
+    bound: float,
+    groups: np.ndarray | None = None,
 ) -> Iterator[Moment]:
     """Go through the steps, holding a few numbers for each row.
 
     `hazards` and `periods` have an entry for each kind of exit. `arm` is each row's place among the treatments.
     No row's weight for censoring is over `bound` times that of its arm as a whole.
     """
-    own = [
-        each[0] if len(each) == 1 or not each.strides[0] else np.take_along_axis(each, arm[None, None], 0)[0]
-        for each in hazards
-    ]
-    exits = [_Exit(timeline, kind, own[kind], arm if kind == CENSORED else None) for kind in range(KINDS)]
+    exits = []
+    for kind, each in enumerate(hazards):
+        own = each[0] if len(each) == 1 else np.take_along_axis(each, arm[None, None], 0)[0]
+        own = own if groups is None else own * _frailty(timeline, kind, periods[kind], own, groups)
+        exits.append(_Exit(timeline, kind, own, arm if kind == CENSORED else None))
     most = (bound / np.cumprod(1 - exits[CENSORED].rates, 0).clip(1e-6)).astype(np.float32)
     # `hidden` is the weight of censored rows, less its expectation, that would still be free of both events.
     seen, unseen, hidden = np.zeros((3, len(arm)), np.float32)
     followed, weight = np.ones((2, len(arm)), np.float32)
-    risk, free = np.zeros(hazards[EVENT][:, 0].shape, np.float32), np.ones(hazards[EVENT][:, 0].shape, np.float32)
+    risk = np.zeros(hazards[EVENT][:, 0].shape, np.float32)
+    free = 1 - risk
     for step in range(len(timeline.grid)):
         tasks.checkpoint()
         for kind in (kind for kind in range(KINDS) if exits[kind].rates[step].any()):

@@ -1,5 +1,6 @@
 """Follow-up in short steps of time, which the learners see gathered into a few periods."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -99,3 +100,12 @@ class Timeline:
             1
         ]
         return periods[busy.searchsorted(np.arange(len(increments))).clip(max=len(busy) - 1)]
+
+    def exposures(self, kind: int, periods: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each period: who left in this way, and the part of its hazard that each row was exposed to."""
+        increments = self.increments(kind)
+        last = ((self.place - kind) // KINDS).clip(-1, len(periods) - 1)  # step at risk
+        clock, totals = np.r_[0, increments.cumsum()][last + 1], np.bincount(periods, increments)
+        left_in = np.where((self.place == KINDS * last + kind) & (last >= 0), periods[last], -1)
+        for period, (end, total) in enumerate(zip(totals.cumsum(), totals, strict=True)):
+            yield left_in == period, ((clock - end + total) / (total or np.inf)).clip(0, 1)

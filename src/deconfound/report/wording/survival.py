@@ -41,6 +41,7 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "censoring_corrected": "Each row's follow-up was turned into a doubly robust pseudo-outcome at the horizon "
     "(Westling et al. 2024), assuming that censoring depends only on the covariates and the treatment. Censoring "
     "weights were bounded at {bound:.0f} times their arm's.",
+    "frailties": "Each group's hazards had a gamma frailty.",
     "risk_curves": _risk_curves,
     "like_follow_up": _like_follow_up,
     "seldom_followed": "Follow-up is short for some kinds of row: {share:.0%} of the population would still be free of "
