@@ -14,8 +14,7 @@ import deconfound as dc
 from benchmarks import runner, survival_peers
 from benchmarks.survival_designs import DESIGNS, HORIZON
 
-METHODS = {"auto": "auto", "regressions": dc.Stack(["splines", "linear"]), "linear": dc.Stack(["linear"])}
-DRAWS = {"regressions": 100, "peers": 100, "auto": 30, "grf": 20}
+DRAWS = {"peers": 100, "auto": 100, "grf": 20}
 ROTTERDAM = ["year", "age", "meno", "size", "grade", "nodes", "pgr", "er", "hormon", "chemo"]
 # R's survival package, at 1,826 days: each arm's risk and standard error, then its restricted mean and standard error.
 FROM_R = {
@@ -79,7 +78,7 @@ def simulated(args, design, method, seed):
         value, std_error, _ = survival_peers.grf(args.rscript, data, HORIZON, trees=500, grid=50)
         return {"error": value - truth, "std_error": std_error, "risk": abs(value - truth) <= 1.96 * std_error}
     options = {"time": "time", "horizon": HORIZON, "event": 1, "censored": 0, "competing": 2}
-    result = dc.estimate(data, "t", "status", "x*", method=METHODS[method], seed=seed, n_jobs=1, **options)
+    result = dc.estimate(data, "t", "status", "x*", seed=seed, n_jobs=1, **options)
     lost, line = np.trapezoid(curves[1] - curves[0], times), result.effects.iloc[5]
     row = {"error": result.estimate - truth, "std_error": result.std_error}
     row |= {"risk": result.ci[0] <= truth <= result.ci[1]}
