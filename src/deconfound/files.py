@@ -1,10 +1,11 @@
 """Write files safely: never over an input, never half-way, and with no text that a spreadsheet would run."""
 
 import os
+import re
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from deconfound.errors import DeconfoundError
 if TYPE_CHECKING:
     import pandas as pd
 
+SUMMARY = re.compile(r"-[\d.,]+ \([-\d., ]+\)")
 _drafts: set[Path] = set()
 _new_folders: list[Path] = []  # innermost first
 
@@ -68,10 +70,18 @@ def replacing(path: Path) -> Iterator[Path]:
         _drafts.remove(draft)
 
 
-def write(path: Path, content: bytes, *, inputs: Iterable[Path | None]) -> None:
-    guard(path, inputs, force=True)
-    with replacing(path) as draft:
-        draft.write_bytes(content)
+def write(path: Path, content: bytes, *, inputs: Sequence[Path | None]) -> None:
+    write_all({path: content}, inputs=inputs)
+
+
+def write_all(contents: Mapping[Path, bytes | Callable[[Path], None]], *, inputs: Sequence[Path | None]) -> None:
+    """Draft every file, then move them all into place, so that a failure leaves the earlier ones whole."""
+    for path in contents:
+        guard(path, inputs, force=True)
+    with ExitStack() as stack:
+        for path, content in contents.items():
+            draft = stack.enter_context(replacing(path))
+            draft.write_bytes(content) if isinstance(content, bytes) else content(draft)
 
 
 @contextmanager
@@ -107,15 +117,17 @@ def discard_drafts() -> None:
             _new_folders.pop(0).rmdir()
 
 
+def inert(table: "pd.DataFrame") -> "pd.DataFrame":
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe. A summary such as -0.5 (1.2), which
+    is only numbers, needs none."""
+
+    def as_text(value: Any) -> Any:
+        risky = isinstance(value, str) and value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r"))
+        return f"'{value}" if risky and not SUMMARY.fullmatch(value) else value
+
+    words = {name: column.map(as_text) for name, column in table.items() if column.dtype.kind not in "biuf"}
+    return table.assign(**words).rename(columns=as_text)
+
+
 def write_csv(table: "pd.DataFrame", path: Path) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-
-    def inert(value: Any) -> Any:
-        return (
-            f"'{value}"
-            if isinstance(value, str) and value.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r"))
-            else value
-        )
-
-    words = {name: column.map(inert) for name, column in table.items() if column.dtype.kind not in "biuf"}
-    table.assign(**words).rename(columns=inert).to_csv(path, index=False)
+    inert(table).to_csv(path, index=False)

@@ -8,7 +8,6 @@ import pytest
 from scipy.special import expit
 
 import deconfound as dc
-from deconfound.diagnostics.balance import covariates
 from deconfound.diagnostics.sensitivity import e_value
 from tests.conftest import QUICK, run, within
 
@@ -40,15 +39,6 @@ def test_balance_for_a_dose_is_a_correlation(auto_dose, dose_simulation):
     first = auto_dose.balance().iloc[0]
     assert first["before"] == pytest.approx(dose_simulation.data["t"].corr(dose_simulation.data["x1"]), rel=1e-5)
     assert within(first["after"], 0, 1500**-0.5)
-
-
-def test_covariates_are_described_without_their_missing_values(small):
-    data = small.assign(x1=(small["x1"] + 10).mask(small["x2"] > 0.5))
-    described = covariates(run(data)._analysis).frame.iloc[0]
-    expected = data["x1"][data["t"] == 1]
-    assert (described["mean: 1"], described["sd: 1"]) == pytest.approx(
-        (expected.mean(), expected.std(ddof=0)), rel=1e-5
-    )
 
 
 def test_overlap_warns_for_nsw_with_cps_and_not_for_nhefs():
@@ -92,6 +82,26 @@ def test_subgroups_find_the_modifier():
     assert result.subgroups("x2").attrs["verdict"].startswith("The effect differs")
     assert result.subgroups("x3").attrs["verdict"].startswith("There is no evidence")
     assert result.subgroups("x3")["rows"].tolist() == [750] * 4
+
+
+def test_subgroups_can_differ_in_their_differences_and_agree_in_their_ratios():
+    rng = np.random.default_rng(0)
+    high, x = rng.random(8000) < 0.5, rng.normal(size=8000)
+    t = rng.random(8000) < expit(x)
+    y = rng.random(8000) < np.where(high, 0.6, 0.15) * expit(x) * (1 + 0.6 * t)
+    table = run(pd.DataFrame({"t": t, "y": y, "x1": x, "x2": high})).subgroups("x2")
+    errors = np.log(table["ratio_high"] / table["ratio_low"]) / (2 * 2.24)  # Sidak's, for two
+    assert within(np.log(table["ratio"]), np.log(1.6), errors)
+    assert not within(np.log(table["ratio"]), 0, errors)
+    assert table["p_interaction"][0] < 0.001 < 0.05 < table["p_interaction_ratio"][0]
+    assert table["events_arm"].tolist() == [(y & t & ~high).sum(), (y & t & high).sum()]
+
+
+def test_no_subgroup_is_named_after_one_rows_value(small):
+    data = small.assign(x1=np.r_[987654, np.arange(299)], x2=np.r_[77, np.arange(299) % 2])
+    result = run(data)
+    assert result.subgroups("x1")["group"].tolist() == ["up to 74", "75 to 149", "150 to 224", "225 or more"]
+    assert result.subgroups("x2")["group"].tolist() == ["0", "1", "(rare levels)"]
 
 
 def test_bounds_hold_the_truth_when_a_known_confounder_is_hidden():

@@ -1,7 +1,10 @@
 import io
 import os
+import re
 import shutil
 import subprocess
+import sys
+from base64 import b64decode
 
 import numpy as np
 import pandas as pd
@@ -10,6 +13,7 @@ from bs4 import BeautifulSoup
 
 import deconfound as dc
 from deconfound import files
+from deconfound.report.export import NAME
 from tests.conftest import QUICK, run
 
 ATTACK = "<script>document.title='run'</script>"
@@ -24,7 +28,7 @@ def hostile(small):
 
 
 def test_names_stay_text_in_plots_notebooks_and_spreadsheets(hostile, tmp_path):
-    for kind in ("effects", "balance", "overlap", "sensitivity", "heterogeneity", "refute"):
+    for kind in ("effects", "balance", "overlap", "sensitivity", "heterogeneity", "refute", "flow"):
         hostile.plot(kind).savefig(io.BytesIO(), format="png")  # mathtext would fail on the outcome's name
     assert "<script>" not in hostile._repr_html_()
     files.write_csv(hostile.overlap().assign(**{"=x": -1.5}), tmp_path / "table.csv")
@@ -54,19 +58,76 @@ def test_the_page_in_a_browser(hostile, tmp_path):
     assert {image["src"][:5] for image in dom.select("img")} == {"data:"}
 
 
-def test_the_report_of_a_dose_has_every_section(auto_dose, tmp_path):
-    auto_dose.report(tmp_path / "report.html")
-    page = BeautifulSoup((tmp_path / "report.html").read_text("utf-8"), "html.parser")
-    assert [heading.text for heading in page.select("h2")] == [
-        "Dose-response curve",
-        "Who was analysed",
-        "Diagnostics",
-        "Models",
-        "Assumptions",
-        "Methods",
-        "Reproducing this analysis",
-    ]
-    assert len(page.select("img")) == 7
+def read(result, folder):
+    result.report(folder / "report.html")
+    return BeautifulSoup((folder / "report.html").read_text("utf-8"), "html.parser")
+
+
+def test_the_report_of_a_dose_has_every_section_and_the_networks_last(auto_dose, tmp_path):
+    page = read(auto_dose, tmp_path)
+    assert [each.text for each in page.select("h2")] == ["Who was analysed", "Results", "Checks", "Methods", "Appendix"]
+    assert page.select("img")[0]["alt"] == "The dose-response curve"
+    assert [image["alt"][:9] for image in page.select("h2")[-1].find_all_next("img")] == ["CausalEGM"] * 2
+
+
+def test_a_model_saved_without_rows_gives_the_same_report_with_labels_throughout(small, tmp_path):
+    data = small.assign(y=(small["y"] > 1).mask(small.index < 20), t=small["t"].mask(small.index > 295))
+    labels = {"t": "Statin", "y": "Stroke", "x1": "Age", "x2": "Weight"}
+    run(data, labels=labels, subgroups="x2").save(tmp_path / "model")
+    page = read(dc.load(tmp_path / "model"), tmp_path)
+    assert page == read(run(data, labels=labels, subgroups="x2"), tmp_path)
+    figures = "".join(b64decode(image["src"].split(",")[1]).decode() for image in page.select("img"))
+    words = " ".join(each.get_text(" ") for each in page.select("figure, .answer, h1")) + " ".join(
+        re.findall(r">([^<]+)</text>", figures)
+    )
+    assert all(label in words for label in labels.values())
+    assert not re.search(r"\bx[12]\b", words)
+    lost = data["t"][:20].sum()
+    assert all(each in figures for each in ("4: the treatment is missing", f"Outcome missing: {lost:.0f}"))
+
+
+def test_what_undermines_the_answer_comes_before_it(small, tmp_path):
+    page = read(run(small.assign(before=3 * small["t"] + small["x4"] ** 2), negative_controls="before"), tmp_path)
+    assert page.select_one(".answer").find_previous("p").text.startswith("A negative control failed")
+
+
+def test_an_experiment_with_no_covariates_is_not_called_observational(small, tmp_path):
+    page = read(run(small.assign(t=small.index % 2), covariates=[], propensity=0.5), tmp_path).text
+    assert "randomised experiment" in page
+    assert not any(word in page for word in ("observational", "confounder", "Balance"))
+
+
+def test_a_survival_study_counts_real_events_and_reads_the_same_when_saved(small, tmp_path):
+    data = small.assign(days=small["y"].rank(), died=small.index % 3 > 0)
+    result = run(data, outcome="died", time="days", horizon=200, subgroups="x2")
+    page, own = read(result, tmp_path), data[data["t"] == 1]
+    assert "by days = 200" in page.select_one(".answer").text
+    assert f"{(own['died'] & (own['days'] <= 200)).sum()} / {len(own)}" in " ".join(page.text.split())
+    assert all(words in page.text for words in ("Restricted mean time difference", "Westling et al. 2024. Inference"))
+    result.save(tmp_path / "model")
+    assert read(dc.load(tmp_path / "model"), tmp_path) == page
+    assert all(NAME.fullmatch(path.name) for path in result.export(tmp_path / "paper", "csv"))
+
+
+def test_several_outcomes_share_what_is_the_same(small, tmp_path):
+    data = small.assign(z=small["y"] > 1, w=small["y"] ** 2)
+    results = run(data, outcome=["y", "z", "w"])
+    captions = [each.text for each in read(results, tmp_path).select("figcaption")]
+    assert [sum(words in each for each in captions) for words in ("Covariates, by", "Bounds under")] == [1, 3]
+    names = {path.relative_to(tmp_path).as_posix() for path in results.export(tmp_path, "csv")}
+    assert {"table1.csv", "effects.csv", "outcome_2/table2.csv"} <= names
+    assert results.to_dict()["outcomes"]["z"]["estimate"] == results["z"].estimate
+    assert "p_adjusted" in results.summary()
+
+
+def test_printing_and_tables_need_no_matplotlib():
+    code = (
+        "import sys, deconfound as dc; data = dc.datasets.binary(200, 4).data;"
+        "result = dc.estimate(data, 't', 'y', 'x*', method=dc.Stack(['linear'], repeats=1), n_jobs=1);"
+        "print(result), result._repr_html_(); assert 'measured' not in result._analysis.tables;"
+        "result.table1(); assert 'matplotlib' not in sys.modules"
+    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).stderr == b""
 
 
 def test_the_report_stays_short_with_two_thousand_covariates(tmp_path):
@@ -79,7 +140,7 @@ def test_the_report_stays_short_with_two_thousand_covariates(tmp_path):
 
 
 def test_numbers_are_shown_to_the_precision_of_their_error():
-    from deconfound.report.text import number
+    from deconfound.report.numbers import number
 
     shown = [number(*pair) for pair in [(3.4321, 0.5), (1794.3, 671), (-0.0001, 0.5), (2.5e-9, 1e-10), (np.nan, 1)]]
     assert shown == ["3.43", "1,794", "0.00", "2.50e-09", ""]

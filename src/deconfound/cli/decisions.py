@@ -17,7 +17,7 @@ from deconfound import api, files
 from deconfound.cli import flags
 from deconfound.decisions.terms import check_amounts
 from deconfound.errors import DeconfoundError, listing
-from deconfound.report.text import shown
+from deconfound.report.numbers import shown
 from deconfound.result import Result
 from deconfound.result.policy import Policy
 from deconfound.result.several import Results
@@ -160,14 +160,15 @@ def policy_text(policy: Policy, evaluated: pd.DataFrame | None, *, as_json: bool
 
 def write_policy(result: Result, policy: Policy, evaluated: pd.DataFrame | None, folder: Path, *, rows: bool) -> None:
     """Draft every file, then move them all into place."""
-    from deconfound.report.page import Page
+    from deconfound.report.contents import contents as report
+    from deconfound.report.page import page
 
     tables = {"policy": policy.value, "gain_curve": policy.gain_curve(), "assignments": policy._own_assignments()}
     tables |= {} if evaluated is None else {"evaluation": evaluated}
     contents = {
         "policy.deconfound": policy._to_bytes(rows=rows),
         "policy.txt": f"{policy.rules}\n".encode(),
-        "policy.html": Page(result._analysis).html().encode(),
+        "policy.html": page(report(result._analysis)),
     }
     writers: dict[str, Callable[[Path], object]] = {"gain_curve.svg": partial(policy.plot().savefig, format="svg")}
     writers |= {name: partial(Path.write_bytes, data=content) for name, content in contents.items()}

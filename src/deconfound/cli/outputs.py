@@ -4,7 +4,7 @@ import json
 import os
 import tomllib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from inspect import signature
 from pathlib import Path
@@ -15,19 +15,19 @@ import pandas as pd
 from deconfound import files
 from deconfound.api import estimate
 from deconfound.cli.terminal import as_flags
-from deconfound.diagnostics.balance import covariates
 from deconfound.errors import DeconfoundError, listing
-from deconfound.report import text
+from deconfound.report import export
+from deconfound.report.study import spec_toml
 from deconfound.result import Result
+from deconfound.result.several import Results
 
-CHECKS = ("balance", "overlap", "sensitivity", "heterogeneity", "refute", "latent")
-BY_ROW = ("individual_effects", "matches", "unmatched")
-TABLES = ("effects", "curve", "covariates", "learners", *BY_ROW, *CHECKS)
-NAMES = [
-    *("report.html", "result.json", "study.toml", "model.deconfound"),
-    *(f"{name}.csv" for name in TABLES),
-    *(f"{name}.svg" for name in ("effects", "curve", "losses", *CHECKS)),
-]
+BY_ROW: dict[str, Callable[[Result], pd.DataFrame]] = {
+    "individual_effects.csv": lambda result: result.individual_effects(),
+    "matches.csv": lambda result: result.matches,
+    "unmatched.csv": lambda result: pd.DataFrame({"unit": result.unmatched}),
+}
+# What a run writes besides its exports. Release 0.1.0 wrote the covariates' table.
+NAMES = ["report.html", "result.json", "study.toml", "model.deconfound", "covariates.csv", *BY_ROW]
 
 
 def read_spec(path: Path) -> tuple[dict[str, Any], str | None]:
@@ -44,9 +44,22 @@ def read_spec(path: Path) -> tuple[dict[str, Any], str | None]:
     return given, digest
 
 
+def check_formats(formats: list[str] | None, folder: Path | None) -> list[str]:
+    if formats and folder is None:
+        raise DeconfoundError("--formats says what --out writes, so it needs --out.")
+    return export.check_formats(formats or export.USUAL)
+
+
+def _places(folder: Path) -> list[Path]:
+    """Where this run may write, or an earlier one has."""
+    outcomes = [each for each in folder.glob("outcome_*") if each.name[8:].isdigit() and each.is_dir()]
+    exports = [path for home in (folder, *outcomes) for path in home.glob("*") if export.NAME.fullmatch(path.name)]
+    return [home / name for home in (folder, *outcomes) for name in NAMES] + exports
+
+
 def _check_folder(folder: Path, data: Path | None, *, force: bool) -> None:
-    for name in NAMES:
-        files.guard(folder / name, [data], force=force)
+    for path in _places(folder):
+        files.guard(path, [data], force=force)
 
 
 @contextmanager
@@ -65,48 +78,39 @@ def _place(data: Path, folder: Path) -> str:
         return data.resolve().as_posix()
 
 
-def write_folder(result: Result, folder: Path, data: Path | None, *, save_rows: bool = False) -> str:
-    """Draft every file, then move them all into place, so that a failure leaves an earlier run whole.
+def write_folder(
+    result: Result | Results,
+    folder: Path,
+    data: Path | None,
+    *,
+    save_rows: bool = False,
+    formats: list[str] | None = None,
+) -> str:
+    """Returns the names of the files that hold values row by row."""
+    from deconfound.report.contents import contents
+    from deconfound.report.page import page
 
-    Returns the names of those that hold values row by row.
-    """
-    from deconfound.report.page import Page
-
-    analysis = result._analysis
-    place = None if data is None else _place(data, folder)
-    page = Page(analysis, place)
-    frames = {
-        "effects": result.effects,
-        "covariates": covariates(analysis).frame,
-        "individual_effects": result.individual_effects(),
+    place, private = None if data is None else _place(data, folder), {}
+    homes = (
+        {"": result} if isinstance(result, Result) else {f"outcome_{k}/": r for k, r in enumerate(result.values(), 1)}
+    )
+    for home, each in homes.items():
+        for name, table in BY_ROW.items():
+            with suppress(DeconfoundError):  # it does not apply to this method
+                private[home + name] = partial(files.write_csv, table(each))
+    blocks = contents(result._study, place)
+    written: dict[str, bytes | Callable[[Path], None]] = {
+        "report.html": page(blocks),
+        "result.json": json.dumps(result.to_dict(), indent=2).encode(),
+        "study.toml": spec_toml(result._study, place).encode(),
+        "model.deconfound": result._to_bytes(rows=save_rows),
+        **dict(export.exported(blocks, check_formats(formats, folder))),
+        **private,
     }
-    optional: dict[str, Callable[[], pd.DataFrame]] = {
-        "curve": result.curve,
-        "learners": lambda: result.learners,
-        "matches": lambda: result.matches,
-        "unmatched": lambda: pd.DataFrame({"unit": result.unmatched}),
-    }
-    for name, table in optional.items():
-        with suppress(DeconfoundError):  # it does not apply to this study
-            frames[name] = table()
-    words = {
-        "report.html": page.html(),
-        "result.json": json.dumps(result.to_dict(), indent=2),
-        "study.toml": text.spec_toml(analysis, place),
-    }
-    words |= {f"{name}.svg": svg for name, svg in page.figures.items()}
-    writers: dict[str, Callable[[Path], object]] = {
-        "model.deconfound": lambda path: path.write_bytes(result._to_bytes(rows=save_rows))
-    }
-    writers |= {name: partial(Path.write_bytes, data=content.encode()) for name, content in words.items()}
-    writers |= {f"{name}.csv": partial(files.write_csv, frame) for name, frame in (frames | page.diagnostics).items()}
-    with ExitStack() as stack:
-        for name, write in writers.items():
-            write(stack.enter_context(files.replacing(folder / name)))
-    for name in set(NAMES) - set(writers):  # an earlier run's curve must not pass for this one's
-        (folder / name).unlink(missing_ok=True)
-    private = [f"{name}.csv" for name in BY_ROW if name in frames] + ["model.deconfound"] * save_rows
-    return ", ".join(private)
+    files.write_all({folder / name: content for name, content in written.items()}, inputs=[data])
+    for path in set(_places(folder)) - {folder / name for name in written}:
+        path.unlink(missing_ok=True)  # an earlier run's curve must not pass for this one's
+    return ", ".join([*private, *["model.deconfound"] * save_rows])
 
 
 def inspection_text(table: pd.DataFrame) -> str:

@@ -1,10 +1,13 @@
 """Everything that a reader of the estimate should be warned of."""
 
 from deconfound.analysis import Analysis, Table, remembered
+from deconfound.diagnostics.comparison import tally
 from deconfound.diagnostics.overlap import overlap
 from deconfound.findings import Finding, finding
 
-ALARMS = {"poor_overlap", "poor_support", "earlier_alarm"}  # which undermine the estimate itself
+# These undermine the estimate itself.
+ALARMS = {"poor_overlap", "poor_support", "earlier_alarm", "controls_failed", "assignment_mismatch"}
+ALARMS |= {"seldom_followed", "like_follow_up"}
 FEWEST_EFFECTIVE_ROWS, FEWEST_EVENTS, FEWEST_CLUSTERS = 20, 5, 30  # the customary limits of normal approximations
 
 
@@ -21,16 +24,17 @@ def cautions(analysis: Analysis) -> Table:
         findings.append(finding(code, name=name, rows=dropped))
     if (count := min(census.clusters, default=FEWEST_CLUSTERS)) < FEWEST_CLUSTERS:
         findings.append(finding("few_clusters", clusters=count))
-    return Table(findings=[*findings, *analysis.answer.findings, *outline.findings])
+    findings += [*analysis.answer.findings, *outline.findings]
+    return Table(findings=sorted(findings, key=lambda each: each.code not in ALARMS))
 
 
 def _thin_arms(analysis: Analysis, checked: Table) -> list[Finding]:
-    rows, treatment, findings = analysis.by_row("warnings").scores.rows, analysis.outline.treatment, []
+    counts, treatment, findings = tally(analysis).frame.to_dict("records"), analysis.outline.treatment, []
     for arm, size in sorted(zip(treatment.order, checked.frame["effective_rows"], strict=True)):
-        level, y = treatment.levels[arm], rows.y[(rows.t == arm) & rows.observed]
+        level, events = treatment.levels[arm], counts[arm].get("events")
         if size < FEWEST_EFFECTIVE_ROWS:
             findings.append(finding("small_arm", arm=level, rows=size))
-        if analysis.outline.outcome.levels and (count := int(min(y.sum(), len(y) - y.sum()))) < FEWEST_EVENTS:
+        if events is not None and (count := min(events, counts[arm]["observed"] - events)) < FEWEST_EVENTS:
             findings.append(finding("few_events", arm=level, events=count))
     if count := int(checked.frame["weights_bounded"].sum()):
         findings.append(finding("weights_bounded", rows=count))

@@ -1,5 +1,6 @@
 """The effect within groups of rows, with intervals that hold for all groups at once."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -9,48 +10,21 @@ from scipy import sparse
 from scipy.special import fdtrc
 
 from deconfound.analysis import Analysis, Table, remembered
+from deconfound.diagnostics.comparison import had_event, never_negative
+from deconfound.diagnostics.grouping import grouping
 from deconfound.errors import DeconfoundError
 from deconfound.findings import finding
-from deconfound.inference.effects import effect_row
+from deconfound.inference.effects import effect_row, from_logs
 from deconfound.inference.intervals import Estimate
 from deconfound.inference.projection import Joint, Projection
 from deconfound.inference.scores import Scores
 from deconfound.table import parsing
-from deconfound.table.encoding import FEWEST_TO_NAME, RARE
 from deconfound.table.spec import Names, plain
 from deconfound.table.structure import nested
 
-MOST_GROUPS, MOST_NUMBERS, FEWEST_ROWS = 50, 10, 10
-
-
-def grouping(name: str, column: parsing.Column, style: str) -> tuple[np.ndarray, list[str]]:
-    """Each row's group, and the groups' names: the column's levels, or else its quarters."""
-    if style == parsing.LEVELS:
-        codes, names = parsing.levels(column)
-        common = np.bincount(codes[codes >= 0], minlength=len(names)) >= FEWEST_TO_NAME
-        if common.sum() > MOST_GROUPS or (len(names) > MOST_GROUPS and not common.any()):
-            raise DeconfoundError(f"{name!r} has {len(names):,} levels; subgroups takes at most {MOST_GROUPS}.")
-        shown = np.where(common, np.array(names, object), RARE)
-        names = sorted(set(shown), key=lambda each: (each == RARE, each))
-        codes = np.array([*map(names.index, shown), -1])[codes]
-    else:
-        values = parsing.numbers(name, column, style)
-        present = values[~np.isnan(values)]
-        ends = np.unique(present)
-        if len(ends) > MOST_NUMBERS:
-            ends = np.unique(np.quantile(present, [0.25, 0.5, 0.75, 1], method="lower"))
-        codes = np.where(np.isnan(values), -1, ends.searchsorted(values))
-        dated = parsing.is_moment(column, style)
-        decimals = max(2 - int(np.floor(np.log10(np.diff(ends).min()))), 0) if len(ends) > 1 else 6
-
-        def show(value: float) -> str:
-            return str(np.datetime64(int(value), "D")) if dated else f"{round(value, decimals):.15g}"
-
-        lows = [values[codes == k].min() for k in range(len(ends))]
-        names = [
-            show(low) if low == high else f"{show(low)} to {show(high)}" for low, high in zip(lows, ends, strict=True)
-        ]
-    return np.where(codes < 0, len(names), codes), [*names, "(missing)"]
+FEWEST_ROWS = 10
+UNKNOWN = Estimate(np.nan, np.nan, np.nan)
+RATIO = {"ratio": "estimate", "ratio_low": "ci_low", "ratio_high": "ci_high"}
 
 
 def _large_enough(scores: Scores, wanted: np.ndarray) -> bool:
@@ -77,34 +51,77 @@ def homogeneity(estimates: Joint, *, apart: bool) -> float:
     return float(fdtrc(count, freedom, scale * wald / count))
 
 
+def _log_ratios(projection: Projection, arm: int, at: np.ndarray) -> tuple[Joint | None, np.ndarray]:
+    """By the delta method, for the groups in which both means are above zero; and which those are."""
+    control, arms, means = projection.scores.control, np.eye(len(projection.coef)), projection.coef @ at.T
+    defined = means[[arm, control]].min(0) > 1e-6 * np.abs(means).max()
+    if not defined.any():
+        return None, defined
+    own, other = means[[arm, control]][:, defined]
+    gradient = arms[arm] / own[:, None] - arms[control] / other[:, None]
+    return replace(projection.joint(gradient[:, :, None] * at[defined, None]), values=np.log(own / other)), defined
+
+
+def _estimates(analysis: Analysis, codes: np.ndarray, *, ratios: bool) -> Iterator[tuple[str, int, np.ndarray, Joint]]:
+    """Each scale and arm, with the groups that have an estimate."""
+    scores = analysis.by_row("subgroups()").scores
+    large = np.array([k for k in np.unique(codes) if _large_enough(scores, codes == k)], int)
+    if not len(large):
+        return
+    indicators = sparse.csc_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
+    projection = Projection(scores, indicators[:, large])
+    at, large = np.eye(len(large))[projection.identified], large[projection.identified]
+    for arm in analysis.contrasts if len(large) else ():
+        yield "difference", arm, large, projection.contrast(arm, at)
+        logs, defined = _log_ratios(projection, arm, at) if ratios else (None, large)
+        if logs:
+            yield "ratio", arm, large[defined], logs
+
+
+def _counts(analysis: Analysis, codes: np.ndarray, arm: int) -> dict[str, np.ndarray]:
+    """Each group's rows and events, in an arm and in the control."""
+    rows, outline, counts = analysis.by_row("subgroups()").scores.rows, analysis.outline, {}
+    for side, own in (("arm", arm), ("control", outline.treatment.chosen)) if outline.treatment.levels else ():
+        counts[f"rows_{side}"] = np.bincount(codes, rows.observed & (rows.t == own)).astype(int)
+        if outline.outcome.levels:
+            counts[f"events_{side}"] = np.bincount(codes, had_event(analysis) & (rows.t == own)).astype(int)
+    return counts
+
+
 def subgroups(analysis: Analysis, name: str, codes: np.ndarray, names: list[str]) -> Table:
     """`codes` has each analysed row's place in `names`."""
     scores, level, present = analysis.by_row("subgroups()").scores, analysis.outline.spec.level, np.unique(codes)
-    rows, large = scores.rows, np.array([k for k in present if _large_enough(scores, codes == k)], int)
-    found: dict[int, dict[int, Estimate]] = {arm: {} for arm in analysis.contrasts}
-    chances, apart = [], rows.cluster is None or (rows.crossing is None and nested(rows.cluster, codes))
-    if len(large):
-        indicators = sparse.csc_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
-        projection = Projection(scores, indicators[:, large])
-        at, large = np.eye(len(large))[projection.identified], large[projection.identified]
-    for arm in found if len(large) else ():
-        estimates = projection.contrast(arm, at)
-        limit = 1.0 if scores.binary else np.inf
-        found[arm] = {k: replace(each, limit=limit) for k, each in zip(large, estimates, strict=True)}
-        chances += [homogeneity(estimates, apart=apart)] if len(large) > 1 else []
-    joint = level ** (1 / max(len(large) * len(found), 1))  # Sidak's, valid under any correlation
-    sizes, unknown = np.bincount(codes, rows.observed).astype(int), Estimate(np.nan, np.nan, np.nan)
-    table = pd.DataFrame(
-        {"group": names[k], "rows": sizes[k]} | effect_row(contrast, found[arm].get(k, unknown), level, joint)
-        for arm, contrast in analysis.contrasts.items()
-        for k in present
-    )
+    rows, ratios = scores.rows, bool(analysis.outline.treatment.levels) and never_negative(analysis)
+    apart = rows.cluster is None or (rows.crossing is None and nested(rows.cluster, codes))
+    found: dict[str, dict[tuple[int, int], Estimate]] = {"difference": {}, "ratio": {}}
+    chances: dict[str, dict[int, float]] = {"difference": {}, "ratio": {}}
+    for scale, arm, groups, estimates in _estimates(analysis, codes, ratios=ratios):
+        limit = 1.0 if scores.binary and scale == "difference" else np.inf
+        found[scale] |= {(arm, k): replace(each, limit=limit) for k, each in zip(groups, estimates, strict=True)}
+        if len(groups) > 1:
+            chances[scale][arm] = min(homogeneity(estimates, apart=apart) * len(analysis.contrasts), 1)  # Bonferroni's
+    joint = level ** (1 / max(len(found["difference"]), 1))  # Sidak's, valid under any correlation
+    sizes, lines = np.bincount(codes, rows.observed).astype(int), []
+    for arm, contrast in analysis.contrasts.items():
+        counts = _counts(analysis, codes, arm)
+        for k in present:
+            difference, log = (
+                effect_row(contrast, each.get((arm, k), UNKNOWN), level, joint) for each in found.values()
+            )
+            line = {"group": names[k], "rows": sizes[k]} | difference
+            line["p_interaction"] = chances["difference"].get(arm, np.nan)
+            if ratios:
+                line |= {name: from_logs(log)[old] for name, old in RATIO.items()}
+                line["p_interaction_ratio"] = chances["ratio"].get(arm, np.nan)
+            lines.append(line | {column: each[k] for column, each in counts.items()})
+    table = pd.DataFrame(lines)
     table.attrs["by"] = name
     findings = [finding("subgroups_too_few", name=name)]
-    if chances:
-        p_value = min(min(chances) * len(chances), 1)
-        findings = [finding("subgroups_differ" if p_value < 1 - level else "subgroups_alike", name=name, p=p_value)]
-    small = len(present) - len(large)
+    if chances["difference"]:
+        p = min(chances["difference"].values())
+        findings = [finding("subgroups_differ" if p < 1 - level else "subgroups_alike", name=name, p=p)]
+        findings += [finding("subgroup_ratios", p=min(chances["ratio"].values()))] if chances["ratio"] else []
+    small = len(present) - len({k for _, k in found["difference"]})
     return Table(table, findings + [finding("subgroups_small", groups=small)] * (small > 0))
 
 
@@ -133,3 +150,12 @@ def named_subgroups(analysis: Analysis, name: str) -> Table:
     name = Names(source.columns).find(name, "asked for")
     style = next((covariate.style for covariate in outline.encoding.covariates if covariate.name == name), None)
     return by_values(analysis, name, source.column(name), style)
+
+
+@remembered
+def chosen_subgroups(analysis: Analysis, name: str) -> Table:
+    """For the report, which a grouping that cannot be had must not spoil."""
+    try:
+        return by_name(analysis, name)
+    except DeconfoundError as error:
+        return Table(findings=[finding("subgroups_refused", name=name, reason=str(error))])

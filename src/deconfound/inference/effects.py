@@ -62,8 +62,13 @@ class Means:
 
     def table(self, levels: list[str], level: float) -> pd.DataFrame:
         """Differences first. With several arms, the intervals of one kind hold all at once."""
+        return self.measures(levels, level).drop(columns=["measure", "arm"])
+
+    def measures(self, levels: list[str], level: float, *, positive: bool = False) -> pd.DataFrame:
+        """The table, with each row's `measure` and `arm`; and the ratio of means, if the outcome is `positive`."""
         if self.quantity == "slope":
-            return pd.DataFrame([effect_row("average slope", self.differences()[1], level)])
+            row = effect_row("average slope", self.differences()[1], level)
+            return pd.DataFrame([{"measure": "average slope", "arm": 1} | row])
         risks, name = self.values.clip(1e-12, 1 - 1e-12), self.quantity
         scales = {"difference" if name == "mean" else f"{name} difference": (self.values, np.ones(len(risks)))}
         if self.binary:
@@ -71,17 +76,19 @@ class Means:
                 "risk ratio": (np.log(risks), 1 / risks),
                 "odds ratio": (logit(risks), 1 / (risks * (1 - risks))),
             }
+        elif positive and (self.values > 0).all():
+            scales["ratio of means" if name == "mean" else f"{name} ratio"] = np.log(self.values), 1 / self.values
         rows = []
         for kind, (values, slope) in scales.items():
             several = len(levels) > 2 and np.isfinite(self.covariance).all()
             joint = simultaneous_level(square_root(self._contrasts(slope)), level) if several else None
             for arm, estimate in sorted(self.differences(values, slope).items(), key=lambda item: levels[item[0]]):
                 row = effect_row(f"{kind}: {levels[arm]} vs {levels[self.control]}", estimate, level, joint)
-                if kind.endswith("ratio"):
+                if values is not self.values:
                     pair = risks[[arm, self.control]]
-                    undefined = pair.min() < 1e-6 or (kind == "odds ratio" and pair.max() > 1 - 1e-6)
-                    row = {"contrast": row["contrast"]} if undefined else _back(row, np.exp, np.exp(estimate.value))
-                rows.append(row)
+                    undefined = self.binary and (pair.min() < 1e-6 or (kind == "odds ratio" and pair.max() > 1 - 1e-6))
+                    row = {"contrast": row["contrast"]} if undefined else from_logs(row)
+                rows.append({"measure": kind, "arm": arm} | row)
         for arm in [self.control, *sorted(self.treated, key=levels.__getitem__)]:
             value, std_error = self.values[arm], np.sqrt(self.covariance[arm, arm])
             if self.binary:
@@ -90,7 +97,7 @@ class Means:
                 row = _back(effect_row(f"{name}: {levels[arm]}", on_logit, level), expit, slope)
             else:
                 row = effect_row(f"{name}: {levels[arm]}", Estimate(value, std_error, self.df[arm]), level)
-            rows.append(row | {"p_value": np.nan})
+            rows.append({"measure": name, "arm": arm} | row | {"p_value": np.nan})
         return pd.DataFrame(rows)
 
 
@@ -112,3 +119,18 @@ def _back(row: dict[str, Any], inverse: Callable, slope: float) -> dict[str, Any
     """A row from the log or logit scale on the natural one."""
     ends = {name: float(inverse(row[name])) for name in row if name in ("estimate", "ci_low", "ci_high")}
     return row | ends | {"std_error": row["std_error"] * slope}
+
+
+def from_logs(row: dict[str, Any]) -> dict[str, Any]:
+    with np.errstate(over="ignore"):  # a ratio to almost nothing has no upper end
+        return _back(row, np.exp, np.exp(row["estimate"]))
+
+
+def needed_to_treat(difference: float, low: float, high: float) -> dict[str, float]:
+    """The reciprocal of a risk difference: positive for one more event, and negative for one fewer.
+
+    If the difference's interval holds zero, this one runs from `ci_low` up through infinity, and on from minus infinity
+    to `ci_high` (Altman, "Confidence Intervals for the Number Needed to Treat").
+    """
+    with np.errstate(divide="ignore"):
+        return dict(zip(("estimate", "ci_low", "ci_high"), 1 / np.array([difference, high, low]), strict=True))

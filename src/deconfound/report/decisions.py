@@ -18,15 +18,11 @@ from deconfound.decisions import modifiers
 from deconfound.decisions.plan import Appraisal
 from deconfound.diagnostics.effect_errors import errors_of
 from deconfound.errors import DeconfoundError, require_choice
-from deconfound.report.plots import BLUE, COLOURS, GREY
-from deconfound.report.plots import _axes as canvas
-from deconfound.report.plots import _label as label
-from deconfound.report.plots import _legend as legend
+from deconfound.report.figures.canvas import BLUE, COLOURS, GREY, STYLES, canvas, label, legend
 from deconfound.report.wording import sentence
 from deconfound.table.spec import as_names, plain
 from deconfound.table.study import Outline
 
-STYLES = ["-", "--", ":", "-."]
 KINDS = ("effect_by", "best_linear", "shift", "contrast", "policy", "gain_curve", "individual_effects")
 RANKS = 50  # groups of rows in the figure of their effects, which then shows no one's own
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from deconfound.analysis import Analysis
-from deconfound.report.text import number
+from deconfound.report.numbers import number
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -42,7 +42,7 @@ def plot(analysis: Analysis) -> "Figure":
     from matplotlib.figure import Figure
     from matplotlib.ticker import FuncFormatter
 
-    from deconfound.report.plots import COLOURS, GREY, _label, _legend
+    from deconfound.report.figures.canvas import COLOURS, GREY, label, legend
 
     outline, curves = analysis.outline, analysis.risk_curves()
     treatment, ticks = outline.treatment, _ticks(curves.counted)
@@ -67,18 +67,18 @@ def plot(analysis: Analysis) -> "Figure":
         axes.yaxis.set_major_formatter(FuncFormatter(lambda risk, _: f"{100 * risk:g}%"))
         axes.tick_params(labelsize=9)
         axes.spines[["top", "right"]].set_visible(False)
-        axes.set_ylabel(f"Risk of {_label(outline.outcome.name, 14)} = {_label(outline.outcome.levels[1], 14)}", size=9)
+        axes.set_ylabel(f"Risk of {label(outline.outcome.name, 14)} = {label(outline.outcome.levels[1], 14)}", size=9)
     panels[0].set_ylim(0)
     panels[1].set_xticks(ticks, [f"{tick:,.6g}" for tick in ticks])
     panels[1].tick_params(labelbottom=True)
-    panels[1].set_xlabel(_label(unit(analysis)), size=9)
+    panels[1].set_xlabel(label(unit(analysis)), size=9)
     counts = curves.known_at_risk(ticks)[:, treatment.order]
     for (tick, row), count in np.ndenumerate(counts):
         below.text(ticks[tick], row, f"{count:,}", ha="center", va="center", size=8)
-    below.set_yticks(range(len(arms)), [_label(arm, 12) for arm in arms], size=8)
+    below.set_yticks(range(len(arms)), [label(arm, 12) for arm in arms], size=8)
     below.set_ylim(len(arms) - 0.5, -0.5)
     below.set_title("Number at risk", loc="left", size=9, color=GREY)
     below.tick_params(length=0, labelbottom=False, pad=14)
     below.spines[:].set_visible(False)
-    _legend(figure, panels[0].lines, [f"{_label(treatment.name, 16)} = {_label(arm, 16)}" for arm in arms])
+    legend(figure, panels[0].lines, [f"{label(treatment.name, 16)} = {label(arm, 16)}" for arm in arms])
     return figure

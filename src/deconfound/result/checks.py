@@ -109,7 +109,9 @@ class Checks(Base):
             by: A column's name, or one value for each input row. A Series is aligned by its index.
 
         Returns:
-            `group, rows` and the columns of `effects`. The intervals hold for all groups at once.
+            `group, rows`, the columns of `effects`, and `p_interaction`. If the outcome is never negative, also `ratio,
+            ratio_low, ratio_high, p_interaction_ratio`. Then the rows and events in the arm and in the control. The
+            intervals hold for all groups at once.
 
         Example:
             >>> import deconfound as dc

@@ -1,59 +1,66 @@
-"""A result as text, figures and files."""
+"""A result's tables and figures for a paper."""
 
-import os
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+import pandas as pd
 from numpy.typing import ArrayLike
 
-from deconfound import files
-from deconfound.diagnostics.summaries import answer_ahead
-from deconfound.errors import DeconfoundError
-from deconfound.report import tables, text
+from deconfound.analysis import Analysis
+from deconfound.errors import DeconfoundError, require_choice
+from deconfound.report import baseline, results
+from deconfound.report.names import main_figure_of
 from deconfound.result.checks import Checks
-from deconfound.storage.file import to_bytes
+from deconfound.result.documents import Documents
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Outputs(Checks):
-    def summary(self) -> str:
-        """The answer in words, with its tables and warnings.
+class Outputs(Documents, Checks):
+    @property
+    def _study(self) -> Analysis:
+        return self._analysis
+
+    def table1(self) -> pd.DataFrame:
+        """The covariates by arm, or by quarter of the doses, in the order that they were given.
 
         Returns:
-            The text that `print(result)` shows.
+            `variable, level`, a column of text for each arm, and `smd_before, smd_after`: standardised differences, or
+            correlations with a dose. `attrs["rows"]` has the arms' sizes, and `attrs["note"]` the table's footnote.
 
         Example:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(500, 4).data
             >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
-            >>> result.summary()[:26]
-            'Having t = 1 rather than 0'
+            >>> result.table1().columns.tolist()
+            ['variable', 'level', '0', '1', 'smd_before', 'smd_after']
         """
-        return text.summary(self._analysis)
+        return baseline.table1(self._analysis)
 
-    def to_dict(self) -> dict[str, Any]:
-        """The answer as plain values.
+    def table2(self) -> pd.DataFrame:
+        """The crude estimates, a plain regression's and the adjusted ones, on every scale that applies.
 
         Returns:
-            A dictionary that is ready for JSON, with None for any number that does not exist.
+            `analysis` and the columns of `effects`, whose rows are joined by the number needed to treat, or by the
+            ratio of means for an outcome that is never negative.
 
         Example:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(500, 4).data
             >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
-            >>> result.to_dict()["n_used"]
-            500
+            >>> result.table2()["analysis"].unique().tolist()
+            ['crude', 'regression', 'adjusted']
         """
-        return tables.as_dict(self._analysis)
+        return results.table2(self._analysis)
 
     def plot(self, kind: str | None = None, by: str | ArrayLike | None = None) -> "Figure":
         """Draw the answer or a diagnostic.
 
         Args:
-            kind: "effects", "curve", "losses", or a diagnostic's name. By default, the effects or the curve.
-            by: For "subgroups", what to group by.
+            kind: "effects", "curve", "survival", "flow", "losses", "subgroup_ratios" or the name of a diagnostic or a
+                decision, such as "balance" or "effect_by". By default, the report's first figure.
+            by: For subgroups, what to group by; by default, the study's `subgroups`. For "effect_by" and "best_linear",
+                the columns; by default, those last asked for.
 
         Returns:
             A matplotlib figure.
@@ -64,61 +71,20 @@ class Outputs(Checks):
             >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
             >>> figure = result.plot("balance")
         """
-        from deconfound.report.plots import plot
+        from deconfound.report import decisions
+        from deconfound.report.figures import KINDS, figure
 
-        table = self.refute() if kind == "refute" else None
-        if kind == "subgroups":
-            if by is None:
-                raise DeconfoundError("Say what to group by: plot('subgroups', by='sex').")
-            table = self.subgroups(by)
-        return plot(self._analysis, kind, table)
-
-    def report(self, path: str | os.PathLike[str]) -> None:
-        """Write one self-contained HTML file, which holds no row's data.
-
-        Args:
-            path: The file to write or replace.
-
-        Example:
-            >>> import deconfound as dc
-            >>> data = dc.datasets.binary(500, 4).data
-            >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
-            >>> result.report("report.html")
-        """
-        from deconfound.report.page import Page
-
-        self._write(path, Page(self._analysis).html().encode())
-
-    def save(self, path: str | os.PathLike[str], rows: bool = False) -> None:
-        """Write a file that `load` opens.
-
-        Args:
-            path: The file to write or replace.
-            rows: Whether to keep values row by row, for `scores()`, `matches`, new subgroups and the like. By default
-                the file holds the estimates, the summary tables and the models, and no one's data.
-
-        Example:
-            >>> import deconfound as dc
-            >>> data = dc.datasets.binary(500, 4).data
-            >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
-            >>> result.save("model.deconfound")
-            >>> dc.load("model.deconfound").estimate == result.estimate
-            True
-        """
-        self._write(path, self._to_bytes(rows=rows))
-
-    def __repr__(self) -> str:
-        return self.summary()
-
-    def _repr_html_(self) -> str:
-        return tables.notebook_html(self._analysis)
-
-    def _to_bytes(self, *, rows: bool) -> bytes:
-        if rows:
-            self._analysis.by_row("Saving rows")
-        answer_ahead(self._analysis)
-        return to_bytes(self._analysis, rows=rows)
-
-    def _write(self, path: str | os.PathLike[str], content: bytes) -> None:
-        source = self._analysis.source
-        files.write(Path(path).expanduser(), content, inputs=[source.path] if source else [])
+        analysis = self._analysis
+        kind = kind or main_figure_of(analysis)
+        require_choice("kind of plot", kind, [*(each for each in KINDS if each != "outcomes"), *decisions.KINDS])
+        if kind in decisions.KINDS:
+            return decisions.plot(analysis, kind, by)
+        if kind == "refute":
+            return figure(kind, analysis, self.refute())
+        if not kind.startswith("subgroup"):
+            return figure(kind, analysis)
+        if not (tables := [self.subgroups(each) for each in (analysis.outline.spec.subgroups if by is None else [by])]):
+            raise DeconfoundError("Say what to group by: plot('subgroups', by='sex').")
+        if kind == "subgroup_ratios" and "ratio" not in tables[0]:
+            raise DeconfoundError("Ratios need arms, and an outcome that is never negative.")
+        return figure(kind, analysis, tables)

@@ -162,7 +162,7 @@ class Policy:
         files.write(Path(path).expanduser(), self._to_bytes(rows=rows), inputs=[self._input])
 
     def __repr__(self) -> str:
-        from deconfound.report.text import shown
+        from deconfound.report.numbers import shown
 
         return f"{self.rules}\n\n{shown(self.value).to_string(index=False)}"
 

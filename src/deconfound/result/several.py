@@ -1,20 +1,22 @@
 """The results of several outcomes."""
 
-import os
 from collections.abc import Iterator, Mapping
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from deconfound import files
-from deconfound.diagnostics.summaries import answer_ahead
 from deconfound.family import Family
 from deconfound.result import Result
-from deconfound.storage.file import to_bytes
+from deconfound.result.documents import Documents
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
-class Results(Mapping[str, Result]):
+class Results(Documents, Mapping[str, Result]):
     """A `Result` for each outcome, by its name. `estimate` returns one when `outcome` is a list.
+
+    `summary`, `to_dict`, `report`, `export` and `save` are as for one outcome, and cover them all.
 
     Example:
         >>> import deconfound as dc
@@ -43,16 +45,32 @@ class Results(Mapping[str, Result]):
         `band_low`, `band_high` and `p_adjusted` hold for all the headline contrasts at once."""
         return self._family.effects()
 
-    def summary(self) -> str:
-        return "\n\n".join(result.summary() for result in self.values())
+    def refute(self) -> pd.DataFrame:
+        """Each outcome's `refute()`, under an `outcome` column.
 
-    def save(self, path: str | os.PathLike[str], rows: bool = False) -> None:
-        """Write one file that `load` opens. The arguments are those of `Result.save`."""
-        analyses = self._family.analyses.values()
-        for analysis in analyses:
-            answer_ahead(analysis)
-        inputs = [analysis.source.path for analysis in analyses if analysis.source]
-        files.write(Path(path).expanduser(), to_bytes(self._family, rows=rows), inputs=inputs)
+        Example:
+            >>> import deconfound as dc
+            >>> data = dc.datasets.binary(300, 4).data.assign(high=lambda table: table["y"] > 1)
+            >>> len(dc.estimate(data, "t", ["y", "high"], "x*", method=dc.Stack(["linear"], repeats=1)).refute())
+            10
+        """
+        tables = {name: result.refute() for name, result in self.items()}
+        table = pd.concat(tables, names=["outcome"]).reset_index(0).reset_index(drop=True)
+        table.attrs["verdict"] = " ".join(f"For {name}: {each.attrs['verdict']}" for name, each in tables.items())
+        return table
 
-    def __repr__(self) -> str:
-        return self.summary()
+    def plot(self) -> "Figure":
+        """Each outcome's effect, with its own interval and the one that holds for all.
+
+        Example:
+            >>> import deconfound as dc
+            >>> data = dc.datasets.binary(300, 4).data.assign(high=lambda table: table["y"] > 1)
+            >>> figure = dc.estimate(data, "t", ["y", "high"], "x*", method=dc.Stack(["linear"])).plot()
+        """
+        from deconfound.report.figures import figure
+
+        return figure("outcomes", self._family)
+
+    @property
+    def _study(self) -> Family:
+        return self._family

@@ -1,8 +1,8 @@
 """The one place where a finding gets its words.
 
 Each module's `WORDS` gives a code a template in `str.format`'s language, or a function of the facts. Templates have
-some formats of their own: `:list` quotes names, `:names` joins them unquoted, `:p` gives a p-value, and `:upper`
-capitals.
+some formats of their own: `:list` quotes names, `:names` joins them unquoted, `:series` does so with "and", `:p` gives
+a p-value, and `:upper` capitals.
 """
 
 import logging
@@ -17,6 +17,7 @@ import pandas as pd
 from deconfound.analysis import Table
 from deconfound.errors import listing
 from deconfound.findings import Finding
+from deconfound.report.wording.steps import series
 
 WORDS: dict[str, str | Callable[..., str]] = {
     code: words
@@ -26,6 +27,7 @@ WORDS: dict[str, str | Callable[..., str]] = {
 FORMATS: dict[str, Callable[[Any], str]] = {
     "list": listing,
     "names": ", ".join,
+    "series": series,
     "p": lambda p: "p < 0.001" if p < 0.001 else f"p = {p:.3f}",
     "upper": str.upper,
 }

@@ -54,7 +54,7 @@ def _robustness(value: float, for_interval: float) -> str:
 
 
 LARGEST = " was {before[0]:.2f} ({before[1]}), and is now {after[0]:.2f} ({after[1]})."
-BENCHMARK = "One {scenario}, the strongest benchmark, "
+BENCHMARK = "An unmeasured confounder {scenario}, the strongest benchmark, "
 WORDS: dict[str, str | Callable[..., str]] = {
     "for_contrast": "For {contrast}:",
     # Overlap
@@ -67,7 +67,7 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "population, and their effect is extrapolated.",
     # Balance
     "balanced": lambda whole, limit: f"All {'covariates' if whole else 'measures'} are balanced to within {limit}.",
-    "unbalanced": "{measures:,} of {of:,} measures exceed {limit} after adjustment.",
+    "unbalanced": "{measures:,} of {of:,} measures exceed {limit}, the limit for balance, after adjustment.",
     "largest_difference": "The largest standardised difference" + LARGEST,
     "largest_correlation": "The largest correlation with the dose" + LARGEST,
     "text_by_topics": "The text in {names:list} is checked by its topics only, so a single word may still be "
@@ -86,6 +86,8 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "constant.",
     "subgroups_differ": "The effect differs between groups of {name} ({p:p}).",
     "subgroups_alike": "There is no evidence that the effect differs between groups of {name} ({p:p}).",
+    "subgroup_ratios": "For the ratios, the same test gives {p:p}.",
+    "subgroups_refused": "There are no subgroups of {name}: {reason}",
     "subgroups_too_few": "Too few groups of {name} have enough rows to be compared.",
     "subgroups_small": "{groups} groups are too small, in some arm, for an estimate.",
     # Refutation

@@ -14,9 +14,9 @@ def _mismatch(arm: str, rows: int, expected: float, everyone: bool) -> str:
 WORDS: dict[str, str | Callable[..., str]] = {
     "assignment_mismatch": _mismatch,
     "propensity_known": "The chances of treatment were known from the design, and were used as given.",
-    "aipw_unbounded": "The estimator was augmented inverse probability weighting (AIPW), with weights normalised in "
-    "each arm.",
-    "experiment_variance": "Standard errors come from the influence function.",
+    "aipw_unbounded": "The estimator was augmented inverse probability weighting (Robins et al. 1994), with weights "
+    "normalised in each arm.",
+    "experiment_variance": "The variance was that of the influence function, corrected for leverage.",
     "matches_modelled": "Remaining differences were corrected by a stack of splines, trees and ridge regression, with "
     "5-fold cross-fitting, whose learners' disagreement was added to the variance.",
     "controls_failed": "A negative control failed: the treatment appears to affect {names:list}, which it cannot have "

@@ -1,60 +1,131 @@
-"""Words for the steps that an estimator recorded, of which the methods paragraph is made."""
+"""Words for the steps that were recorded, of which the methods paragraphs are made. See `references` for citing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 LEARNERS = {
-    "egm": "CausalEGM networks",
+    "egm": "CausalEGM networks (Liu et al. 2022)",
     "splines": "adaptively selected splines",
-    "trees": "gradient-boosted trees",
+    "trees": "gradient-boosted trees (Ke et al. 2017)",
     "linear": "ridge regression",
+}
+SPACES = {
+    "the standardised covariates": "the Euclidean distance between standardised covariates",
+    "Autoencoder": "an autoencoder's code of the covariates (Ramachandra 2018)",
+    "PropensityNet": "a neural network's propensity score (Ramachandra 2018)",
+    "CausalEGM": "the cross-fitted confounder block of CausalEGM (Liu et al. 2022)",
+    "LogisticRegression": "a propensity score from logistic regression",
 }
 
 
+def series(names: Sequence[str]) -> str:
+    joint = "; " if any("," in name for name in names) else ", "
+    return joint.join(names[:-1]) + " and " * (len(names) > 1) + "".join(names[-1:])
+
+
 def _stacked(target: str, learners: list[str]) -> str:
-    names = dict.fromkeys(LEARNERS.get(name.split("-")[0], name) for name in learners)
-    stacking = ", combined by stacking on held-out loss" * (len(learners) > 1)
-    return f"The {target} was modelled with {', '.join(names)}{stacking}."
+    names = list(dict.fromkeys(LEARNERS.get(name.split("-")[0], name) for name in learners))
+    if len(learners) == 1:
+        return f"The {target} was modelled by {series(names)}."
+    return f"The {target} was modelled by a stack (van der Laan et al. 2007) of {series(names)}."
 
 
 def _matched(k: int, replace: bool, on: str) -> str:
-    how = "with" if replace else "without"
-    return f"We matched each unit to its {k} nearest in the other arm, {how} replacement, on {on}."
+    space = SPACES.get(on, f"the output of {on}")
+    how = "with replacement and keeping ties" if replace else "greedily and without replacement"
+    nearest = "nearest neighbour" if k == 1 else f"{k} nearest neighbours"
+    return f"Each row of that population was matched to its {nearest} in the other arm, {how}, on {space}."
 
 
 def _influence_variance(inflation: float, drift: bool) -> str:
+    terms = ["the spread of the estimate across the outcome models"]
+    terms += ["an allowance for extrapolation to rows that lack comparable ones"] * drift
+    inflated = f" The residual variance was multiplied by {inflation:.2f} to allow for the number of covariates."
     return (
-        f"Standard errors come from the influence function, with the residuals' variance multiplied by {inflation:.2f} "
-        "for the number of covariates. They include the disagreement between learners"
-        + " and an allowance for extrapolation" * drift
-        + "."
+        f"The variance was that of the influence function, corrected for leverage, plus {series(terms)}."
+        + inflated * bool(inflation >= 1.005)
     )
 
 
+def _regression(logistic: bool, standardised: bool) -> str:
+    return (
+        f"For comparison we give the crude estimate, and that of a {'logistic' if logistic else 'linear'} "
+        "regression on "
+        "the treatment and the covariates' main effects among rows with an outcome"
+        + ", standardised to the same population" * standardised
+        + ", both with sandwich standard errors."
+    )
+
+
+def _clustered(names: list[str]) -> str:
+    return f"Standard errors were clustered by {series(names)}{' (Cameron et al. 2011)' * (len(names) > 1)}."
+
+
 WORDS: dict[str, str | Callable[..., str]] = {
+    # Recorded by an estimator
     "outcome_stacked": partial(_stacked, "outcome"),
     "treatment_stacked": partial(_stacked, "treatment"),
-    "cross_fitted": "All predictions were held out, by {folds}-fold cross-fitting.",
-    "split_repeated": "The split into folds was repeated {repeats} times.",
-    "response_weighted": "Missing outcomes were handled by inverse weighting, assuming that they were missing at "
-    "random.",
-    "propensity_calibrated": "Propensity scores were calibrated by logistic regression.",
-    "aipw": "The estimator was augmented inverse probability weighting (AIPW), with weights normalised in each arm and "
-    "bounded at {bound:.0f} times their mean.",
-    "targeted": "Predicted risks were targeted on the log-odds scale.",
-    "curve_corrected": "The averaged predictions were corrected by a penalised spline regression of held-out "
-    "residuals on the dose and its expected value.",
-    "band": "The simultaneous band comes from a Gaussian multiplier bootstrap.",
+    "cross_fitted": "Each row's predictions came from models fitted without it, by {folds}-fold cross-fitting "
+    "(Chernozhukov et al. 2018).",
+    "split_repeated": "Predictions were averaged over {repeats} random splits into folds.",
+    "response_weighted": "Rows with an outcome were weighted by the inverse of their estimated chance of having one, "
+    "which assumes that outcomes were missing at random.",
+    "propensity_calibrated": "Propensity scores were recalibrated by logistic regression.",
+    "aipw": "The estimator was augmented inverse probability weighting (Robins et al. 1994), with weights "
+    "normalised in "
+    "each arm and bounded at {bound:.0f} times their mean. Predicted effects were first shrunk towards a common "
+    "effect, "
+    "as far as held-out rows did not confirm their variation.",
+    "targeted": "Predicted risks were targeted on the log-odds scale (Gruber and van der Laan 2010).",
+    "curve_corrected": "The predicted curves were averaged over the rows, and corrected by a penalised spline "
+    "regression of the held-out residuals on the dose and its expected value.",
+    "band": "The curve's simultaneous band comes from a Gaussian multiplier bootstrap.",
     "blanks_flagged": "Missing covariate values were replaced by the mean and flagged by an indicator.",
-    "blanks_regressed": "The effect was regressed on the confounding that they were predicted to hide, and read at "
-    "none.",
-    "fixed_effects": "The correction had fixed effects for {names:names}.",
+    "blanks_regressed": "To remove the confounding that this leaves, we predicted how much each row's missing values "
+    "hide, regressed the effect on that amount, and took its value where nothing is hidden.",
+    "fixed_effects": "Each level of {names:series} had a fixed effect.",
     "influence_variance": _influence_variance,
-    "plug_in": "We fitted CausalEGM with its published settings and averaged its predictions. No interval is "
-    "available.",
+    "plug_in": "We fitted one CausalEGM network (Liu et al. 2022) to all rows, with its published settings, and "
+    "averaged "
+    "its predictions. This estimator has no standard error.",
     "matched": _matched,
-    "caliper": "Matches had to lie within a caliper of {caliper:g}.",
-    "matched_exactly": "They had to agree exactly on {names:names}.",
-    "matches_corrected": "Remaining differences were corrected by regression.",
-    "matching_variance": "Standard errors are those of Abadie and Imbens ({variance}).",
+    "caliper": "Matches had to lie within a distance of {caliper:g} on that scale, and rows with none were dropped.",
+    "matched_exactly": "Matches had to agree exactly on {names:series}.",
+    "matches_corrected": "Remaining differences in the covariates were corrected by regression (Abadie and "
+    "Imbens 2011).",
+    "matching_variance": "Standard errors were the {variance} ones for matching (Abadie and Imbens 2006), which take "
+    "the matching scale as given.",
+    # Known from the study
+    "reweighted": "The rows with an outcome were weighted to stand for those without, which assumes that outcomes were "
+    "missing at random.",
+    "sampling_weights": "Rows were weighted by {name}.",
+    "clustered": _clustered,
+    "confidence": "Intervals are two-sided, at {level}, from Student's t with Satterthwaite's degrees of freedom.",
+    "arms_jointly": "Those of the contrasts, and their p-values, are simultaneous over the arms, by the "
+    "distribution of "
+    "the largest statistic.",
+    "outcomes_jointly": "We also give intervals and p-values that are simultaneous over all outcomes, by the "
+    "distribution of the largest statistic.",
+    # What the report adds
+    "regression": _regression,
+    "ratios_by_delta": "Risk ratios and odds ratios are marginal, with intervals from the log scale.",
+    "needed_to_treat": "The number needed to treat is the reciprocal of the risk difference, as are the ends of its "
+    "interval (Altman 1998).",
+    "balance_checked": lambda arms: (
+        "We checked balance by "
+        + ("standardised differences (Austin 2009)." if arms else "each covariate's correlation with the dose.")
+    ),
+    "subgroups_projected": "Effects in subgroups of {names:series} came from the same fit, by averaging its scores "
+    "within each (Semenova and Chernozhukov 2021), with Šidák intervals and a Wald test of interaction.",
+    "sensitivity_bounded": lambda e_value: (
+        "We bounded the bias from unmeasured confounding (Chernozhukov et al. 2022)"
+        + (", and computed the E-value (VanderWeele and Ding 2017)." if e_value else ".")
+    ),
+    "controls_checked": "We repeated the analysis with {names:series} as negative control outcomes (Lipsitch et al. "
+    "2010).",
+    "heterogeneity_tested": "We tested whether the effect varies between rows by regressing held-out scores on "
+    "predicted effects.",
+    "refitted": "We refitted the method with a shuffled treatment, with a random covariate, and on subsets of "
+    "the rows.",
+    "software": "The analysis used deconfound {version}, with the random seed {seed}.",
 }

@@ -1,0 +1,125 @@
+"""The numbers of a paper's Table 1: each covariate, by arm or by quarter of the doses."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from deconfound.analysis import Analysis, Table, remembered
+from deconfound.diagnostics.grouping import MISSING, natural
+from deconfound.diagnostics.measures import OTHER, groups_of, measured
+from deconfound.table.dates import is_dated
+from deconfound.table.design import SAMPLE_CELLS
+from deconfound.table.encoding import FEWEST_TO_NAME, RARE, Covariate, Feature
+from deconfound.table.spec import plain
+
+SKEWED = 1.0  # the skewness beyond which a median describes better than a mean: Bulmer's "highly skew"
+Line = dict[str, Any]
+
+
+def _decoded(feature: Feature, x: np.ndarray) -> np.ndarray:
+    """In the column's own units, less the noise of single precision."""
+    return (feature.centre + feature.scale * x.astype(float)).round(5 - int(np.floor(np.log10(abs(feature.scale)))))
+
+
+def _numbers(analysis: Analysis, covariates: list[Covariate]) -> tuple[np.ndarray, Iterator[np.ndarray]]:
+    """The rows looked at, which are all unless the table is huge, and each covariate's values there."""
+    design, encoding = analysis.origin("table1()").study.design, analysis.outline.encoding
+    places = [encoding.columns(covariate.name, "number", "missing") for covariate in covariates]
+    columns, count = [j for each in places for j in each], design.shape[0]
+    most = max(3000, SAMPLE_CELLS // max(len(columns), 1))
+    rows = np.arange(count) if count <= most else np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+
+    def values() -> Iterator[np.ndarray]:
+        x = iter(design.take(rows, np.array(columns)).T)
+        for own in places:
+            number, *blank = (_decoded(encoding.features[j], next(x)) for j in own)
+            yield np.where(blank[0] > 0.5, np.nan, number) if blank else number
+
+    return rows, values()
+
+
+def _quartiles(values: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
+    if len(values) < FEWEST_TO_NAME:
+        return np.full(3, np.nan)
+    method: Any = "linear" if weight is None else "inverted_cdf"
+    return np.quantile(values, [0.25, 0.5, 0.75], weights=weight, method=method)
+
+
+def _shape(covariate: Covariate, values: np.ndarray, group: np.ndarray, weight: np.ndarray | None) -> Line:
+    """How a numeric covariate is best shown, with what that needs beyond its mean."""
+    feature, present = next(f for f in covariate.features if f.kind == "number"), ~np.isnan(values)
+    values, group, weight = values[present], group[present], None if weight is None else weight[present]
+    if not len(values):
+        return {"shown": "mean"}
+    if feature.binary:
+        high = float(values.max())
+        level = str(np.datetime64(round(high), "D")) if is_dated(covariate.style) else f"{high:z.15g}"
+        common = high == 1 or (values > feature.centre).sum() >= FEWEST_TO_NAME
+        return {"shown": "share", "level": level if common else RARE}
+    deviation = values - values.mean()
+    skewed = abs(deviation**2 @ deviation) > SKEWED * (deviation @ deviation) ** 1.5 / len(values) ** 0.5
+    # The mean of a column whose wild values were drawn in is not its own. Quartiles that coincide say nothing.
+    if not (is_dated(covariate.style) or covariate.fences or (skewed and np.ptp(_quartiles(values, weight)) > 0)):
+        return {"shown": "mean"}
+    line: Line = {"shown": "date" if is_dated(covariate.style) else "median"}
+    for k in np.unique(group):
+        found = _quartiles(values[group == k], None if weight is None else weight[group == k])
+        line |= dict(zip((f"low_{k}", f"median_{k}", f"high_{k}"), found, strict=True))
+    return line
+
+
+def _lines(analysis: Analysis, covariate: Covariate, measures: list[Line], shape: Line | None) -> list[Line]:
+    def of(*kinds: str) -> list[Line]:
+        return [each for each in measures if each["kind"] in kinds]
+
+    blanks = [each | {"shown": "share"} for each in of("missing")]
+    whole = [each | {"shown": "none", "level": f"{len(covariate.levels):,} levels"} for each in of("code")]
+    if shape:
+        return [of("number")[0] | shape, *whole, *blanks]
+    if covariate.vocabulary or covariate.width:  # the least balanced of its parts stands for it
+        parts = pd.DataFrame(of("topic", "number")).filter(regex="^(before|after)_").abs().max().to_dict()
+        level = "free text" if covariate.vocabulary else f"{covariate.width:,} numbers"
+        return [{"column": covariate.name, "level": level, "shown": "none"} | parts, *blanks]
+    recode = analysis.outline.recodes.get(covariate.name)
+    coded = {plain(label): natural(str(code)) for code, label in (recode.labels if recode else {}).items()}
+
+    def place(line: Line) -> tuple:
+        return line["level"] in (OTHER, RARE, MISSING), coded.get(plain(line["level"]), natural(line["level"]))
+
+    levels = [each | {"shown": "share"} for each in sorted(of("level"), key=place)]
+    return [*whole, *(levels if not whole or len(levels) > 1 else []), *blanks]
+
+
+@remembered
+def description(analysis: Analysis) -> Table:
+    """`column, level, shown`, each group's numbers as `measured` names them, and the largest `before` and `after`.
+
+    `shown` is "share", "mean", "median", "date" or "none". The last two but one have `low_k, median_k, high_k`.
+    """
+    outline, measures = analysis.outline, measured(analysis).frame
+    order = {name: k for k, name in enumerate(outline.order)}
+    covariates = sorted(outline.encoding.covariates, key=lambda each: order.get(each.name, len(order)))
+    numeric = [
+        each
+        for each in covariates
+        if any(f.kind == "number" for f in each.features) and not (each.width or each.grouping)
+    ]
+    (group, _, weight), (rows, values) = groups_of(analysis), _numbers(analysis, numeric)
+    sampled = group[rows], weight[rows] if outline.spec.weights else None
+    shapes = {each.name: _shape(each, next(values), *sampled) for each in numeric}
+    by_column: dict[str, list[Line]] = {}
+    for line in measures.to_dict("records"):
+        by_column.setdefault(line["column"], []).append({str(name): value for name, value in line.items()})
+    table = pd.DataFrame(
+        line
+        for each in covariates
+        for line in _lines(analysis, each, by_column.get(each.name, []), shapes.get(each.name))
+    )
+    for side in ("before", "after"):
+        sizes = table.filter(regex=f"^{side}_").to_numpy(float)
+        table[side] = np.take_along_axis(sizes, np.nan_to_num(np.abs(sizes)).argmax(1)[:, None], 1)[:, 0]
+    table = table.drop(columns=[*table.filter(regex="^(before|after)_"), "kind", "label", "share"])
+    table.attrs = measures.attrs | {"sampled": len(rows) if len(rows) < len(group) else 0}
+    return Table(table)

@@ -1,0 +1,135 @@
+"""Table 1: the covariates by arm."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from deconfound.analysis import Analysis
+from deconfound.diagnostics.description import description
+from deconfound.diagnostics.grouping import MISSING
+from deconfound.report.blocks import Row, Sheet, footnote
+from deconfound.report.names import arm_of, named, treatment_of
+from deconfound.report.numbers import number
+from deconfound.table.encoding import FEWEST_TO_NAME, RARE
+from deconfound.table.roles import OFF_ON
+
+STATISTICS = {"mean": "mean (SD)", "median": "median (IQR)", "date": "median (IQR)"}
+OWN_COLUMNS = ("variable", "level", "smd_before", "smd_after")
+MOST_LINES, EXCERPT = 200, 20  # on the page: four sheets of paper; or else about twice this many lines
+
+
+def _cell(line: Mapping[Any, Any], k: int, precision: float) -> str:
+    count, mean, spread = (line.get(f"{name}_{k}", np.nan) for name in ("rows", "mean", "sd"))
+    quartiles = [line.get(f"{name}_{k}", np.nan) for name in ("median", "low", "high")]
+    if line["shown"] == "share":
+        return f"{mean:z.1%}" if np.isnan(count) else f"{count:,.0f} ({mean:z.1%})"
+
+    def show(value: float) -> str:  # a year has no comma
+        return number(value, precision).replace(",", "" if 1800 < mean < 2200 and spread < 100 else ",")
+
+    if line["shown"] == "mean" and not np.isnan(mean):
+        return show(mean) + ("" if np.isnan(spread) else f" ({show(spread)})")
+    if np.isnan(quartiles).any():
+        return ""
+    if line["shown"] == "date":
+        return "{} ({}, {})".format(*(np.datetime64(int(each + 0.01), "D") for each in quartiles))
+    return "{} ({}, {})".format(*map(show, quartiles))
+
+
+def _precision(line: Mapping[Any, Any], groups: list[int]) -> float:
+    """One for the whole line, which shows the spread to two or three figures."""
+    spreads = [line.get(f"sd_{k}", np.nan) for k in groups]
+    ranges = [line.get(f"high_{k}", np.nan) - line.get(f"low_{k}", np.nan) for k in groups]
+    precision = max(np.nan_to_num(ranges)) / 3 or max(np.nan_to_num(spreads)) / 3
+    quartiles = np.array([line.get(f"{name}_{k}", np.nan) for name in ("low", "median", "high") for k in groups])
+    whole = (np.abs(quartiles - quartiles.round()) < 1e-4 * precision).all()
+    return max(precision, 10) if whole else precision
+
+
+def _groups(analysis: Analysis) -> list[int]:
+    count = len(description(analysis).frame.attrs["groups"])
+    return analysis.outline.treatment.order or list(range(count))
+
+
+def table1(analysis: Analysis) -> pd.DataFrame:
+    outline, described, groups = analysis.outline, description(analysis).frame, _groups(analysis)
+    names = [described.attrs["groups"][k] for k in groups]
+    names = [f"{outline.treatment.name} = {name}" for name in names] if set(names) & set(OWN_COLUMNS) else names
+    lines = [
+        [
+            named(outline, line["column"]),
+            STATISTICS.get(line["shown"], line["level"]),
+            *(_cell(line, k, precision) for precision in [_precision(line, groups)] for k in groups),
+            line["before"],
+            line["after"],
+        ]
+        for line in described.to_dict("records")
+    ]
+    table = pd.DataFrame(lines, columns=[*OWN_COLUMNS[:2], *names, *OWN_COLUMNS[2:]])
+    table.attrs = {"rows": {name: described.attrs["rows"][k] for name, k in zip(names, groups, strict=True)}}
+    table.attrs["note"] = _note(analysis)
+    return table
+
+
+def _note(analysis: Analysis) -> str:
+    outline, described = analysis.outline, description(analysis).frame
+    shown, levels = set(described["shown"]), set(described["level"])
+    whose = {"att": "the treated arm's", "atc": "the control arm's"}.get(outline.spec.estimand, "the pooled")
+    measure = f"SMD: the standardised difference from the control, in {whose} standard deviation before adjustment"
+    notes = {
+        "Values are before adjustment, and are n (%) of the column's rows unless stated.": True,
+        f"All but the counts is weighted by {named(outline, str(outline.spec.weights))}.": outline.spec.weights,
+        "IQR: first and third quartiles, given for a skewed covariate or a date.": shown & {"median", "date"},
+        f"Quartiles come from a random {described.attrs['sampled']:,} rows.": described.attrs["sampled"],
+        "Means, medians and their differences are among the rows with a value.": MISSING in levels,
+        f"Levels that fewer than {FEWEST_TO_NAME} rows share are pooled.": RARE in levels,
+        f"{measure}{'; the largest over the arms' * (len(analysis.contrasts) > 1)}.": outline.treatment.levels,
+        "Correlations are with the dose, and with the part of it that the covariates do not predict.": (
+            not outline.treatment.levels
+        ),
+    }
+    return footnote(notes)
+
+
+def _rows(table: pd.DataFrame, columns: np.ndarray) -> list[Row]:
+    """A number, or the one level of a yes-or-no covariate, shares its variable's line. Other levels go under it."""
+    rows, by_column = [], dict[str, list[list[str]]]()
+    for column, (variable, level, *cells, before, after) in zip(columns, table.to_numpy().tolist(), strict=True):
+        sides = ("" if np.isnan(each) else f"{each:z.2f}" for each in (before, after))
+        by_column.setdefault(column, []).append([variable, level, *cells, *sides])
+    for lines in by_column.values():
+        answers = [line[1].lower() for line in lines if line[1] != MISSING]
+        (variable, level, *cells), *others = lines[tuple(answers) in OFF_ON :]
+        if level != MISSING and (level in STATISTICS.values() or all(other[1] == MISSING for other in others)):
+            joint = ", " if level in STATISTICS.values() or not cells[0] else " = "
+            rows.append(Row([variable + joint + level, *cells]))
+        else:
+            rows += [Row([variable], "head"), Row([level, *cells], "sub")]
+        rows += [Row(other[1:], "sub") for other in others]
+    return rows
+
+
+def _excerpt(table: pd.DataFrame, columns: np.ndarray) -> np.ndarray:
+    """Whole covariates: the first, and the least balanced of the rest."""
+    sizes = table[["smd_before", "smd_after"]].abs().max(axis=1).groupby(columns, sort=False).agg(["max", "size"])
+    first = sizes["size"].cumsum().shift(fill_value=0) < EXCERPT
+    rest = sizes[~first].sort_values("max", ascending=False, kind="stable")
+    return np.isin(columns, [*sizes.index[first], *rest.index[rest["size"].cumsum() <= EXCERPT]])
+
+
+def baseline(analysis: Analysis) -> Sheet:
+    outline, table, columns = analysis.outline, table1(analysis), description(analysis).frame["column"].to_numpy()
+    arms = bool(outline.treatment.levels)
+    names = [arm_of(outline, arm) for arm in outline.treatment.order] or list(table.attrs["rows"])
+    header = [f"{name}\n(n = {count:,})" for name, count in zip(names, table.attrs["rows"].values(), strict=True)]
+    header = ["Covariate", *header, *(f"{'SMD' if arms else 'Correlation'}\n{side}" for side in ("before", "after"))]
+    title = f"Covariates, by {'quarter of ' * (not arms and len(names) > 1)}{treatment_of(outline)}"
+    sheet = Sheet("table1", title, table, header, _rows(table, columns), table.attrs["note"])
+    if len(table) <= MOST_LINES:
+        return sheet
+    some = _excerpt(table, columns)
+    note = f"Shown are the first and the least balanced of {len(set(columns)):,} covariates; table1() has all. "
+    return replace(sheet, excerpt=replace(sheet, rows=_rows(table[some], columns[some]), note=note + sheet.note))

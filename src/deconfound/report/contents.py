@@ -1,0 +1,302 @@
+"""What the report says, in the order that a reader needs it: the answer, the rows, the results, the checks, the
+methods, and last the models."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from deconfound.analysis import Analysis, Table
+from deconfound.diagnostics import balance, heterogeneity, latent, overlap, sensitivity, subgroups
+from deconfound.errors import DeconfoundError
+from deconfound.family import Family
+from deconfound.findings import Finding
+from deconfound.report import checks, results
+from deconfound.report.baseline import baseline
+from deconfound.report.blocks import Block, Heading, Items, Picture, Sheet, Text
+from deconfound.report.decisions import asked
+from deconfound.report.figures import figure
+from deconfound.report.flow import flow
+from deconfound.report.follow_up import follow_up_table, survival_table
+from deconfound.report.headline import headline, proviso
+from deconfound.report.methods import methods
+from deconfound.report.names import is_experiment, labelled, main_figure_of, outcome_of, treatment_of
+from deconfound.report.numbers import counted
+from deconfound.report.references import cited
+from deconfound.report.study import assumptions, spec_toml, who
+from deconfound.report.summary import all_warnings, analyses_of
+from deconfound.report.wording import paragraph
+from deconfound.report.wording.steps import series
+
+Part = Callable[[Analysis], list[Block]]  # raises DeconfoundError if it does not apply
+MAIN_FIGURES = {
+    "effects": "The effect, before and after adjustment",
+    "curve": "The dose-response curve",
+    "survival": "The risk over time, before and after adjustment",
+}
+CONCERNS = {"unbalanced", "benchmark_erases", "benchmark_widens", "refuted"}  # worth a place on the first screen
+
+
+def _picture(name: str, title: str, *arguments: Any, note: str = "") -> Picture:
+    return Picture(name, title, partial(figure, name, *arguments), note)
+
+
+def _verdict(analysis: Analysis, table: Table) -> Text:
+    return Text(paragraph(labelled(analysis.outline, each) for each in table.findings))
+
+
+def _asked(analysis: Analysis, name: str) -> Table:
+    if name not in analysis.tables:
+        raise DeconfoundError(f"{name} was not asked for.")
+    return analysis.tables[name]
+
+
+def _observational(analysis: Analysis) -> Analysis:
+    if is_experiment(analysis):
+        raise DeconfoundError("An experiment has no confounding, and its overlap is by design.")
+    return analysis
+
+
+def _main_figure(analysis: Analysis) -> list[Block]:
+    kind = main_figure_of(analysis)
+    note = "Where the curve bends, read it rather than the average slope." * (kind == "curve")
+    return [_picture(kind, MAIN_FIGURES[kind], analysis, note=note)]
+
+
+def _flow(analysis: Analysis) -> list[Block]:
+    sheet = Sheet.of("flow", "Rows read and analysed", flow(analysis), {}, on_page=False)
+    return [Text(" ".join(who(analysis))), _picture("flow", sheet.title, analysis), sheet]
+
+
+def _results(analysis: Analysis) -> list[Block]:
+    blocks: list[Block] = [results.main_results(analysis)]
+    if analysis.answer.survival:
+        blocks += [_picture("effects", MAIN_FIGURES["effects"], analysis)]
+        blocks += [survival_table(analysis, adjusted=each) for each in (True, False)] + follow_up_table(analysis)
+    elif analysis.answer.curve:
+        blocks += [results.curve_table(analysis), *follow_up_table(analysis)]
+    return blocks
+
+
+def _subgroups(analysis: Analysis) -> list[Block]:
+    found = [subgroups.chosen_subgroups(analysis, name) for name in analysis.outline.spec.subgroups]
+    blocks: list[Block] = [Heading("Subgroups", 3), Items([_verdict(analysis, each).words for each in found])]
+    if not (tables := [each.frame for each in found if len(each.frame)]):
+        return blocks if found else []
+    note = "Intervals are simultaneous within each variable." + " The dashed line is the overall estimate." * (
+        len(analysis.contrasts) == 1
+    )
+    blocks += [results.subgroup_table(analysis, tables)]
+    blocks += [_picture("subgroups", "The effect in subgroups", analysis, tables, note=note)]
+    if any("ratio" in table and table["ratio"].notna().any() for table in tables):
+        blocks += [_picture("subgroup_ratios", "The effect in subgroups, as a ratio", analysis, tables, note=note)]
+    return blocks
+
+
+def _overlap(analysis: Analysis) -> list[Block]:
+    return [
+        Heading("Overlap: are there comparable rows?", 3),
+        _verdict(analysis, overlap.overlap(_observational(analysis))),
+        _picture(
+            "overlap",
+            "Propensity scores, by arm" if analysis.outline.treatment.levels else "Support, by dose",
+            analysis,
+        ),
+        checks.overlap_table(analysis),
+    ]
+
+
+def _balance(analysis: Analysis) -> list[Block]:
+    note = f"The shading marks the customary limit of {balance.BALANCED}."
+    return [
+        Heading("Balance: did adjustment even out the covariates?", 3),
+        _verdict(analysis, balance.balance(analysis)),
+        _picture(
+            "balance", "Balance", analysis, note=note + " Each arm has its marks." * (len(analysis.contrasts) > 1)
+        ),
+        checks.balance_table(analysis),
+    ]
+
+
+def _sensitivity(analysis: Analysis) -> list[Block]:
+    return [
+        Heading("Sensitivity: what if a confounder was not measured?", 3),
+        _verdict(analysis, sensitivity.sensitivity(_observational(analysis))),
+        _picture("sensitivity", "Bounds on the effect, by the strength of a confounder", analysis),
+        checks.sensitivity_table(analysis),
+    ]
+
+
+def _controls(analysis: Analysis) -> list[Block]:
+    verdict = _verdict(analysis, _asked(analysis, "negative_controls"))
+    return [
+        Heading("Negative controls: is there an effect where there can be none?", 3),
+        verdict,
+        checks.controls_table(analysis),
+    ]
+
+
+def _refute(analysis: Analysis) -> list[Block]:
+    table = _asked(analysis, "refute")
+    return [
+        Heading("Refutation: does the method fail where it should?", 3),
+        _verdict(analysis, table),
+        _picture("refute", "Refits on altered data", analysis, table.frame),
+        checks.refute_table(analysis),
+    ]
+
+
+def _heterogeneity(analysis: Analysis) -> list[Block]:
+    if not analysis.outline.encoding.covariates:
+        return []
+    return [
+        Heading("Heterogeneity: does the effect differ between rows?", 3),
+        _verdict(analysis, heterogeneity.heterogeneity(analysis)),
+        _picture("heterogeneity", "Held-out against predicted effects", analysis),
+        checks.heterogeneity_table(analysis),
+    ]
+
+
+def _decisions(analysis: Analysis) -> list[Block]:
+    blocks: list[Block] = []
+    for name, title, table, draw in asked(analysis):
+        blocks += [Heading(title, 3), _verdict(analysis, table)] if table.findings else [Heading(title, 3)]
+        blocks += [Text(table.frame.attrs["rules"], "code")] if "rules" in table.frame.attrs else []
+        blocks += [Picture(name, title, draw), checks.decision_table(analysis, name, title, table.frame)]
+    return blocks
+
+
+def _models(analysis: Analysis) -> list[Block]:
+    learners = analysis.answer.learners
+    return [checks.effects_table(analysis), *([] if learners is None else [checks.learner_table(analysis, learners)])]
+
+
+def _network(analysis: Analysis) -> list[Block]:
+    return [
+        Heading("Inside one CausalEGM network", 3),
+        _verdict(analysis, latent.latent(analysis)),
+        _picture("latent", "CausalEGM's latent blocks", analysis),
+        _picture("losses", "CausalEGM's training losses", analysis),
+        checks.latent_table(analysis),
+    ]
+
+
+SECTIONS: dict[str, list[Part]] = {
+    "Who was analysed": [_flow, lambda analysis: [baseline(analysis)]],
+    "Results": [_results, _subgroups, _heterogeneity],
+    "Decisions": [_decisions],
+    "Checks": [_overlap, _balance, _sensitivity, _controls, _refute],
+    "Appendix": [_models, _network],
+}
+
+
+def _blocks(part: Part, analysis: Analysis) -> list[Block]:
+    try:
+        return part(analysis)
+    except DeconfoundError:
+        return []
+
+
+def _alike(first: list[Block], second: list[Block]) -> bool:
+    """Do two outcomes give a part the same tables?"""
+    sheets = [[each.frame for each in blocks if isinstance(each, Sheet)] for blocks in (first, second)]
+    return len(first) == len(second) and all(a.equals(b) for a, b in zip(*sheets, strict=True))
+
+
+def _of_outcome(block: Block, number: int, analysis: Analysis) -> Block:
+    """Its files go in a folder by number, since an outcome's name may be no name for a file."""
+    if isinstance(block, Sheet | Picture):
+        return replace(block, name=f"outcome_{number}/{block.name}")
+    return replace(block, depth=4) if isinstance(block, Heading) else block
+
+
+def _section(parts: list[Part], analyses: list[Analysis]) -> list[Block]:
+    """What all outcomes share, and then each one's own."""
+    shared, own = [], [list[Block]() for _ in analyses]
+    for part in parts:
+        first, *others = found = [_blocks(part, each) for each in analyses]
+        if (part in (_results, _models, _main_figure) and others) or not all(_alike(first, each) for each in others):
+            own = [before + blocks for before, blocks in zip(own, found, strict=True)]
+        else:
+            shared += first
+    for k, (analysis, blocks) in enumerate(zip(analyses, own, strict=True), 1):
+        shared += [Heading(outcome_of(analysis.outline), 3)] * bool(blocks)
+        shared += [_of_outcome(block, k, analysis) for block in blocks]
+    return shared
+
+
+def _concerns(analysis: Analysis) -> list[str]:
+    """What the checks found against the estimate, besides the warnings."""
+    questions: list[Callable] = [] if is_experiment(analysis) else [balance.balance, sensitivity.sensitivity]
+    lines = []
+    questions.append(partial(_asked, name="refute"))
+    for question in questions:
+        with suppress(DeconfoundError):
+            about: list[Finding] = []
+            for each in question(analysis).findings:
+                about = [each] if each.code == "for_contrast" else about
+                lines += [paragraph([*about, labelled(analysis.outline, each)])] * (each.code in CONCERNS)
+    return lines
+
+
+def title_of(study: Analysis | Family) -> str:
+    outlines = [each.outline for each in analyses_of(study)]
+    outcomes = series([outcome_of(each) for each in outlines]) if len(outlines) <= 3 else f"{len(outlines)} outcomes"
+    return f"Effect of {treatment_of(outlines[0])} on {outcomes}"
+
+
+def _opening(study: Analysis | Family) -> list[Block]:
+    analyses = analyses_of(study)
+    first, method = analyses[0], analyses[0].provenance
+    facts = [
+        method.file,
+        counted(first.census.analysed, "row"),
+        counted(len(first.outline.encoding.covariates), "covariate"),
+    ]
+    facts.append(f"{'experiment' if is_experiment(first) else 'observational study'}, {method.kind} estimate")
+    blocks: list[Block] = [Heading(title_of(study), 1), Text(" · ".join(filter(None, facts)), "note")]
+    blocks += [Text(words, "alarm") for words in all_warnings(study, alarms=True)]
+    blocks += [Text(words, "answer") for each in analyses for words in headline(each)]
+    found = {outcome_of(each.outline): _concerns(each) for each in analyses}
+    concerns = [
+        f"For {name}: " * any(words not in other for other in found.values()) + words
+        for name, own in found.items()
+        for words in own
+    ]
+    concerns += ["These intervals hold for one outcome. Those under Results hold for all at once."] * (len(found) > 1)
+    blocks.append(Items([proviso(first), *dict.fromkeys(concerns), *all_warnings(study, alarms=False)]))
+    if isinstance(study, Analysis):
+        return blocks + _main_figure(study)
+    return [*blocks, _picture("outcomes", "The adjusted effect on each outcome", study)]
+
+
+def contents(study: Analysis | Family, data: str | None = None) -> list[Block]:
+    """`data` is where the spec is to look for the table."""
+    analyses, several = analyses_of(study), isinstance(study, Family)
+    parts = SECTIONS | {"Results": [_main_figure] * (len(analyses) > 1) + SECTIONS["Results"]}
+    sections = {title: _section(own, analyses) for title, own in parts.items()}
+    if isinstance(study, Family):
+        sections["Results"].insert(0, results.outcome_table(study))
+    if several and len(analyses) == 1:  # the outcomes' table has the name of this one
+        sections["Appendix"] = sections["Appendix"][1:]
+    shown = {each.name.split("/")[-1] for own in sections.values() for each in own if isinstance(each, Sheet)}
+    paragraphs, appendix, provenance = methods(analyses, shown), sections.pop("Appendix"), analyses[0].provenance
+    sections["Methods"] = [
+        *map(Text, paragraphs),
+        Heading("Assumptions", 3),
+        Items(list(dict.fromkeys(words for each in analyses for words in assumptions(each))), numbered=True),
+        Heading("References", 3),
+        Items(cited(" ".join(paragraphs))),
+    ]
+    sections["Appendix"] = [
+        *appendix,
+        Heading("Reproducing this analysis", 3),
+        Text(
+            "These are the arguments of deconfound.estimate. With a named method and a data file, save them as "
+            "study.toml and run: deconfound estimate --spec study.toml"
+        ),
+        Text(spec_toml(study, data or provenance.file), "code"),
+        Text(", ".join(f"{name} {version}" for name, version in provenance.versions.items()), "note"),
+    ]
+    return _opening(study) + [block for title, own in sections.items() if own for block in (Heading(title), *own)]

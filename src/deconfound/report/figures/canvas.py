@@ -1,0 +1,49 @@
+"""What the figures share: a size that stays legible in one column of a journal, and marks that stay apart in grey.
+
+The colours are Okabe and Ito's. Figures bypass pyplot, and so any global state.
+"""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+
+from deconfound.report.names import printable
+
+COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000"]
+BLUE, ORANGE, GREY = COLOURS[0], COLOURS[5], "#666666"
+STYLES, MARKERS = ["-", "--", ":", "-."], "os^D"
+WIDTH, FONT, SMALL = 4.7, 9, 8  # inches and points: at a column's 89 mm, type of 6.7 and 6 points
+SETTINGS: dict[Any, Any] = {"font.size": FONT, "axes.titlesize": FONT, "text.usetex": False, "text.parse_math": True}
+
+
+def label(name: object, width: int = 60, lines: int = 2) -> str:
+    """The user's text as a label: wrapped, shortened, and never read as mathematics."""
+    wrapped = textwrap.wrap(printable(name), width)
+    if len(wrapped) > lines:
+        wrapped[lines - 1 :] = [" ".join(wrapped[lines - 1 :])[: width - 1] + "…"]
+    return "\n".join(wrapped).replace("$", r"\$")
+
+
+def canvas(height: float = 3.0, columns: int = 1, widths: Sequence[float] | None = None) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(WIDTH, height), layout="constrained")
+    axes = list(figure.subplots(1, columns, squeeze=False, width_ratios=widths)[0])
+    for each in axes:
+        each.spines[["top", "right"]].set_visible(False)
+        each.tick_params(labelsize=SMALL)
+        each.xaxis.label.set_fontsize(FONT)
+        each.yaxis.label.set_fontsize(FONT)
+    return figure, axes
+
+
+def percentages(axis: Axis) -> None:
+    axis.set_major_formatter(lambda share, _: f"{100 * share:z.4g}%")
+
+
+def legend(figure: Figure, handles: Sequence, labels: Sequence[str]) -> None:
+    longest = max(len(line) for each in labels for line in each.split("\n"))
+    columns = min(len(labels), max(76 // (longest + 8), 1))
+    figure.legend(handles, labels, loc="outside upper center", ncols=columns, frameon=False, fontsize=SMALL)

@@ -1,0 +1,121 @@
+"""The diagnostics' figures."""
+
+from itertools import cycle
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from deconfound.analysis import Analysis
+from deconfound.diagnostics.balance import BALANCED, balance
+from deconfound.diagnostics.heterogeneity import heterogeneity
+from deconfound.diagnostics.overlap import histogram, overlap
+from deconfound.diagnostics.sensitivity import bounds_by_arm
+from deconfound.inference.support import FEWEST_NEARBY, LEAST_COMPARABLE
+from deconfound.report.figures.canvas import (
+    BLUE,
+    COLOURS,
+    GREY,
+    MARKERS,
+    ORANGE,
+    STYLES,
+    canvas,
+    label,
+    legend,
+    percentages,
+)
+from deconfound.report.names import arm_of, effect_of, factor_of, relabelled, treatment_of
+from deconfound.report.numbers import percent
+
+MOST_LINES = 25
+
+
+def love_plot(analysis: Analysis) -> Figure:
+    """With several arms, each measure has a mark for each."""
+    outline, table = analysis.outline, balance(analysis).frame
+    size = table[["before", "after"]].abs().groupby(table["covariate"], sort=False).max()
+    names = size.loc[size.max(axis=1).nlargest(MOST_LINES).index, "before"].sort_values(kind="stable").index
+    table = table[table["covariate"].isin(names)]
+    (figure, [axes]), places = canvas(1.0 + 0.16 * len(names)), names.get_indexer(table["covariate"])
+    axes.axvspan(-BALANCED, BALANCED, color=GREY, alpha=0.13, linewidth=0)
+    axes.axvline(0, color="k", linewidth=0.7)
+    axes.grid(axis="y", color="#e4e4e4", linewidth=0.5)
+    handles = axes.plot(table["before"], places, "x", color=ORANGE, markersize=5)
+    handles += axes.plot(table["after"], places, "o", color=BLUE, markersize=4)
+    labels = (relabelled(outline, name) for name in names)  # a level, at the end, matters most
+    axes.set_yticks(range(len(names)), [label(n if len(n) <= 36 else f"{n[:17]}…{n[-18:]}", 40, 1) for n in labels])
+    axes.set_ylim(-0.7, len(names) - 0.3)
+    measure = "Standardised difference" if outline.treatment.levels else f"Correlation with {treatment_of(outline)}"
+    some = f"\n(the {len(names)} largest of {len(size):,})" * (len(size) > len(names))
+    axes.set_xlabel(label(measure, 36) + some)
+    legend(figure, handles, ["before adjustment", "after"])
+    return figure
+
+
+def _support(analysis: Analysis) -> Figure:
+    figure, (left, right) = canvas(2.4, 2)
+    table, doses = overlap(analysis).frame, analysis.curve()["dose"]
+    table = table[table["dose"] <= doses.max() + 0.15 * np.ptp(doses)]
+    for axes, column, floor in ((left, "rows_nearby", FEWEST_NEARBY), (right, "comparable", LEAST_COMPARABLE)):
+        axes.plot(table["dose"], table[column], color=BLUE)
+        line = axes.axhline(floor, color=GREY, linestyle="--", linewidth=0.8)
+        axes.set_xlabel(label(treatment_of(analysis.outline), 26))
+    left.set(ylabel="Effective rows near the dose", yscale="symlog", ylim=(0, 2 * table["rows_nearby"].max() + 30))
+    right.set(ylabel="Population like those rows", ylim=(0, 1.03))
+    percentages(right.yaxis)
+    legend(figure, [line], ["least that counts as supported"])
+    return figure
+
+
+def overlap_plot(analysis: Analysis) -> Figure:
+    outline, treatment = analysis.outline, analysis.outline.treatment
+    if not treatment.levels:
+        return _support(analysis)
+    (figure, [axes]), handles, bars = canvas(2.6), [], histogram(analysis).frame
+    for (_, own), colour, style in zip(bars.groupby("arm", sort=False), cycle(COLOURS), cycle(STYLES)):
+        edges = np.r_[own["low"], own["high"].iloc[-1]]
+        handles.append(axes.stairs(own["share"], edges, color=colour, linestyle=style, linewidth=1.6))
+    which = arm_of(outline, 1 - treatment.chosen) if len(treatment.levels) == 2 else "the arm received"
+    axes.set(xlabel=label(f"Chance of {which}, given the covariates"), ylabel="Share of the arm")
+    if bars["low"][0] > 0:
+        axes.set_xscale("logit")
+        ticks = [0.0001, 0.01, 0.1, 0.5, 0.9, 0.99, 0.9999]
+        axes.set_xticks(ticks, [str(tick) for tick in ticks])
+        axes.minorticks_off()
+    percentages(axes.yaxis)
+    legend(figure, handles, [label(arm_of(outline, arm), 30) for arm in treatment.order])
+    return figure
+
+
+def sensitivity_plot(analysis: Analysis) -> Figure:
+    (figure, [axes]), factor = canvas(3.0), factor_of(analysis)
+    by_arm, level, handles = bounds_by_arm(analysis), analysis.outline.spec.level, []
+    shares = np.linspace(0, np.clip(1.4 * max(each.robustness(level) for each in by_arm.values()), 0.04, 0.9), 40)
+    for arm, colour, hatch in zip(analysis.contrasts, cycle(COLOURS), cycle(["", "//", "\\\\", ".."]), strict=False):
+        bounds = factor * pd.DataFrame([by_arm[arm].bounds(share, share, level) for share in shares])
+        handles.append(axes.fill_between(shares, bounds["low"], bounds["high"], color=colour, alpha=0.3, hatch=hatch))
+        lines = axes.plot(shares, bounds[["ci_low", "ci_high"]], "--", color=colour, linewidth=1)
+    axes.axhline(0, color="k", linewidth=0.7)
+    axes.set_xlabel("Share of the remaining variation, in outcome and\ntreatment, that a confounder explains")
+    axes.set(ylabel=label(effect_of(analysis), 34, 3), xlim=(0, shares[-1]))
+    percentages(axes.xaxis)
+    names = [label(name, 30) for name in analysis.contrasts.values()] if len(handles) > 1 else ["bounds"]
+    legend(figure, [*handles, lines[0]], [*names, f"{percent(level)} CI"])
+    return figure
+
+
+def calibration_plot(analysis: Analysis) -> Figure:
+    (figure, [axes]), factor = canvas(3.0), factor_of(analysis)
+    table, handles = heterogeneity(analysis).frame.dropna(subset="predicted"), []
+    for (_, part), colour, marker in zip(table.groupby("contrast", sort=False), cycle(COLOURS), cycle(MARKERS)):
+        predicted, estimate, low, high = (factor * part[n] for n in ("predicted", "estimate", "ci_low", "ci_high"))
+        axes.vlines(predicted, low, high, colour, linewidth=1.2)
+        handles += axes.plot(predicted, estimate, marker, color=colour, markersize=5)
+    ends = factor * table["predicted"].agg(["min", "max"])
+    handles += axes.plot(ends, ends, "--", color=GREY, linewidth=0.8)
+    axes.set(
+        xlabel="Predicted effect before shrinkage, in fifths of the rows", ylabel=label(effect_of(analysis), 34, 3)
+    )
+    names = [label(name, 30) for name in analysis.contrasts.values()] if len(handles) > 2 else ["held-out effect"]
+    legend(figure, handles, [*names, "perfect calibration"])
+    return figure

@@ -1,0 +1,164 @@
+"""Forest plots: a label, an interval and its numbers on each line."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+
+from deconfound.analysis import Analysis
+from deconfound.family import Family
+from deconfound.report.figures.canvas import BLUE, GREY, ORANGE, SMALL, WIDTH, canvas, label
+from deconfound.report.names import contrast_of, effect_of, event_of, factor_of, form_of, named, quantity_of
+from deconfound.report.numbers import p_value, percent, with_interval
+from deconfound.report.results import ANALYSES, compared, ratio_of
+
+LETTER, LINE, LABEL = 0.062, 0.21, 22  # inches, inches, letters
+
+
+@dataclass(frozen=True)
+class Line:
+    words: str
+    numbers: Mapping[Any, Any] | None = None  # none for a heading
+    faint: bool = False
+    aside: str = ""  # at a heading's right
+    mark: float = np.nan
+
+
+def _ratio_axis(axes: Axes) -> None:
+    axes.set_xscale("log")
+    low, high = axes.get_xlim()
+    wide = LogLocator(subs=(1, 2, 3, 5) if high / low < 8 else (1, 2, 5) if high / low < 50 else (1,), numticks=5)
+    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]) if high / low < 3 else wide)
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+
+
+def forest(lines: Sequence[Line], form: str, title: str, heading: str, reference: float | None = None) -> Figure:
+    """`heading` stands over the numbers, and `reference` is marked by a dashed line."""
+    errors = [each.numbers["std_error"] for each in lines if each.numbers and each.numbers["std_error"] > 0]
+    precision, factor = float(min(errors)) if errors else None, 100 if form == "points" else 1
+    texts = [with_interval(each.numbers, form, precision) if each.numbers else "" for each in lines]
+    labels = [
+        label(each.words, LABEL) if each.numbers else label(each.words, 72 - len(each.aside), 1) for each in lines
+    ]
+    heights = np.array(
+        [1 + 0.55 * each.count("\n") + 0.15 * (not line.numbers) for each, line in zip(labels, lines, strict=True)]
+    )
+    nested, places = not all(each.numbers for each in lines), 0.5 * heights - heights.cumsum()
+    letters = max(
+        len(part) for each, line in zip(labels, lines, strict=True) if line.numbers for part in each.split("\n")
+    )
+    sides = LETTER * (letters + 2 * nested), LETTER * min(max(map(len, [*texts, heading])), 34)
+    title = label(title, 68)
+    height = 0.75 + 0.15 * title.count("\n") + LINE * heights.sum()
+    figure, (left, axes, right) = canvas(height, 3, (sides[0], WIDTH - 0.4 - sum(sides), sides[1]))
+    settings: dict[str, Any] = {"va": "center", "fontsize": SMALL, "in_layout": False}
+    for line, words, text, place in zip(lines, labels, texts, places, strict=True):
+        if line.numbers is None:
+            left.text(0, place, words, weight="bold", **settings)
+            right.text(1, place, line.aside, ha="right", style="italic", **settings)
+            continue
+        left.text(2 * LETTER * nested / sides[0], place, words, **settings)
+        right.text(1, place, text or "too few rows", ha="right", **settings)
+        value, low, high = (factor * line.numbers[name] for name in ("estimate", "ci_low", "ci_high"))
+        colour = GREY if line.faint else BLUE
+        axes.plot([low, high], [place, place], color=colour, linewidth=1.4, solid_capstyle="butt")
+        axes.plot(
+            value, place, "o" if line.faint else "s", color=colour, mfc="w" if line.faint else colour, markersize=5
+        )
+        axes.plot(factor * line.mark, place, "x", color=ORANGE)
+    drawn = np.array([bool(each.numbers) for each in lines])  # a heading may run across the plot
+    ends = np.c_[places + heights / 2, places - heights / 2][drawn].T
+    axes.vlines([int(form == "ratio")] * drawn.sum(), *ends, color="k", linewidth=0.7, zorder=1, snap=False)
+    if reference is not None:
+        axes.vlines([factor * reference] * drawn.sum(), *ends, color=GREY, linewidth=0.7, linestyle="--", zorder=1)
+    for each in (left, axes, right):
+        each.set(ylim=(-heights.sum() - 0.1, 0), yticks=[])
+    left.set_axis_off()
+    right.set_axis_off()
+    left.set_zorder(1)
+    axes.spines["left"].set_visible(False)
+    axes.locator_params("x", nbins=4, steps=[1, 2, 5, 10], min_n_ticks=3)
+    if form == "ratio":
+        _ratio_axis(axes)
+    right.set_title(heading, loc="right", fontsize=SMALL, color=GREY, pad=3)
+    figure.supxlabel(title, fontsize=SMALL + 1)
+    return figure
+
+
+def _heading(analysis: Analysis, joint: bool) -> str:
+    return "Estimate" + f" ({'joint ' * joint}{percent(analysis.outline.spec.level)} CI)" * analysis.has_interval
+
+
+def effects(analysis: Analysis) -> Figure:
+    table, several, lines = compared(analysis), len(analysis.contrasts) > 1, []
+    table = table[table["measure"] == table["measure"][0]]
+    for arm in analysis.contrasts:
+        lines += [Line(contrast_of(analysis, arm))] if analysis.outline.treatment.levels else []
+        own = table[table["arm"] == arm].to_dict("records")
+        lines += [Line(ANALYSES[each["analysis"]], each, faint=each["analysis"] != "adjusted") for each in own]
+    return forest(lines, form_of(analysis), effect_of(analysis), _heading(analysis, several))
+
+
+def subgroups(analysis: Analysis, tables: list[pd.DataFrame], scale: str = "difference") -> Figure:
+    outline, several, lines = analysis.outline, len(analysis.contrasts) > 1, []
+    for table in tables:
+        for contrast, part in table.groupby("contrast", sort=False):
+            p = p_value(part.iloc[0].get("p_interaction" + "_ratio" * (scale == "ratio"), np.nan))
+            test = f"interaction p {p.replace('<', '< ') if '<' in p else '= ' + p}" * bool(p)
+            lines.append(Line(named(outline, table.attrs["by"]) + f": {contrast}" * several, aside=test))
+            lines += [
+                Line(each["group"], ratio_of(each) if scale == "ratio" else each) for each in part.to_dict("records")
+            ]
+    ratios = "risk ratio" if form_of(analysis) else "ratio of means"
+    table = compared(analysis).query("analysis == 'adjusted'")
+    whole = table[table["measure"] == (ratios if scale == "ratio" else table["measure"].iloc[0])]["estimate"]
+    title = f"{ratios.capitalize()} of {event_of(outline)}" if scale == "ratio" else effect_of(analysis)
+    form, reference = "ratio" if scale == "ratio" else form_of(analysis), whole.iloc[0] if len(whole) == 1 else None
+    return forest(lines, form, title, _heading(analysis, True), reference)
+
+
+def refits(analysis: Analysis, table: pd.DataFrame) -> Figure:
+    lines = []
+    for contrast, part in table.groupby("contrast", sort=False):
+        lines += [Line(str(contrast))] * (len(analysis.contrasts) > 1)
+        lines += [Line(each["check"].capitalize(), each, mark=each["expected"]) for each in part.to_dict("records")]
+    title = f"{effect_of(analysis)} (\N{MULTIPLICATION SIGN}: expected)"
+    return forest(lines, form_of(analysis), title, _heading(analysis, False))
+
+
+def outcomes(family: Family) -> Figure:
+    """A panel for each outcome, since their units differ."""
+    counts = [len(each.contrasts) for each in family.analyses.values()]
+    figure, [unused] = canvas(0.3 + sum(0.55 + LINE * count for count in counts))
+    unused.remove()
+    joint, panels = family.contrasts(), figure.subplots(len(counts), squeeze=False, height_ratios=counts)[:, 0]
+    for axes, (name, analysis) in zip(panels, family.analyses.items(), strict=True):
+        factor, places = factor_of(analysis), -np.arange(len(analysis.contrasts))
+        own, together = analysis.effects()[: len(places)], joint[joint["outcome"] == name]
+        handles = [
+            axes.hlines(places, factor * each["ci_low"], factor * each["ci_high"], BLUE, linewidth=width)
+            for each, width in ((own, 3), (together, 1))
+        ]
+        axes.plot(factor * own["estimate"], places, "s", color=BLUE, mfc="w", markersize=5)
+        axes.axvline(0, color="k", linewidth=0.7)
+        axes.set_yticks(places, [label(each, 28) for each in analysis.contrasts.values()])
+        axes.set_ylim(places[-1] - 0.6, 0.6)
+        unit = ", percentage points" * (factor > 1)
+        axes.set_title(
+            label(quantity_of(analysis.outline).removeprefix("risk of ") + unit, 44),
+            loc="left",
+            weight="bold",
+            fontsize=SMALL,
+        )
+        axes.spines[["top", "right", "left"]].set_visible(False)
+        axes.tick_params(labelsize=SMALL, left=False)
+    level = percent(analysis.outline.spec.level)
+    names = [f"{level} CI for one outcome", "for all outcomes at once"]
+    figure.legend(handles, names, loc="outside upper center", ncols=2, frameon=False, fontsize=SMALL)
+    return figure

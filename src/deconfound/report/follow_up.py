@@ -1,0 +1,43 @@
+"""A survival study's tables: how follow-up ended, and the risks over time."""
+
+import numpy as np
+
+from deconfound.analysis import Analysis
+from deconfound.report.blocks import Row, Sheet
+from deconfound.report.flow import ENDINGS
+from deconfound.report.names import arm_of, outcome_of
+from deconfound.report.numbers import figures_of, number, percent, with_interval
+from deconfound.report.survival import unit
+
+TIMES = 5
+
+
+def follow_up_table(analysis: Analysis) -> list[Sheet]:
+    outline, frame = analysis.outline, analysis.answer.follow_up
+    if frame is None:
+        return []
+    counts = {"rows": "Rows"} | {name: words for name, words in ENDINGS.items() if frame[name].any()}
+    arms, rows = [arm_of(outline, arm) for arm in outline.treatment.order] or ["All"], []
+    for arm, line in zip(arms, frame.to_dict("records"), strict=True):
+        times = number(line["person_time"]), number(line["person_time"] / line["rows"])
+        rows.append(Row([arm, *(f"{line[name]:,}" for name in counts), *times]))
+    note = f"All up to the horizon, {unit(analysis)} = {outline.spec.horizon:,.10g}. Times are in that unit."
+    return [Sheet("follow_up", "Follow-up", frame, ["Arm", *counts.values(), "Total time", "Mean time"], rows, note)]
+
+
+def survival_table(analysis: Analysis, *, adjusted: bool) -> Sheet:
+    """For readers, at the curves' times that are nearest to even steps."""
+    outline, frame, times = analysis.outline, analysis.survival(adjusted=adjusted), analysis.risk_curves().times
+    even = times[np.abs(times - times[-1] * np.arange(1, TIMES + 1)[:, None] / TIMES).argmin(1)]
+    some = frame[frame["time"].isin(even)].rename(columns={"risk": "estimate"})
+    some, level, rows = some.assign(std_error=some["std_error"].max()), percent(outline.spec.level), []
+    for arm in outline.treatment.order:
+        rows.append(Row([arm_of(outline, arm)], "head"))
+        for line in some[some["arm"] == outline.treatment.levels[arm]].to_dict("records"):
+            band = figures_of(line | {"ci_low": line["band_low"], "ci_high": line["band_high"]}, "points")[1:]
+            cells = [f"{line['at_risk']:,}", with_interval(line, "points"), " to ".join(band)]
+            rows.append(Row([f"{line['time']:,.6g}", *cells], "sub"))
+    header = [unit(analysis), "At risk", f"Risk, % ({level} CI)", f"{level} band"]
+    note = "An interval holds for one time. The band is simultaneous: it holds for all of an arm's times at once."
+    name, kind = ("survival", "Adjusted") if adjusted else ("survival_crude", "Crude")
+    return Sheet(name, f"{kind} risk of {outcome_of(outline)} over time", frame, header, rows, note, on_page=adjusted)

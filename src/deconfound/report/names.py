@@ -1,0 +1,121 @@
+"""What a study's columns and quantities are called in sentences, tables and figures."""
+
+import re
+from typing import Any
+
+from deconfound.analysis import Analysis
+from deconfound.findings import Finding
+from deconfound.table.study import Outline
+
+POPULATIONS = {
+    "ate": "on average over all rows (ATE)",
+    "att": "on average among the treated (ATT)",
+    "atc": "on average among the untreated (ATC)",
+    "overlap": "on average among rows that could have had any arm (overlap-weighted)",
+}
+NAMING = {"name", "names", "treatment", "scenario", "leaders", "before", "after"}  # facts that name columns
+
+
+def printable(text: object) -> str:
+    """On one line, and without the control characters that XML forbids."""
+    return " ".join(re.sub(r"[\x00-\x1f\x7f\ud800-\udfff\ufffe\uffff]", " ", str(text)).split())
+
+
+def named(outline: Outline, column: str) -> str:
+    return outline.labels.get(column, column)
+
+
+def relabelled(outline: Outline, words: str) -> str:
+    """For a column's name, alone or as in "sex = F", "age (missing)" and "as strong as age"."""
+    lead = "as strong as " * words.startswith("as strong as ")
+    words = words.removeprefix(lead)
+    ends = [len(words), *reversed([each.start() for each in re.finditer(r" = | \(", words)])]
+    end = next((end for end in ends if words[:end] in outline.labels), None)
+    return lead + (words if end is None else outline.labels[words[:end]] + words[end:])
+
+
+def labelled(outline: Outline, finding: Finding) -> Finding:
+    """Not for a warning, whose advice must spell a column as the data do."""
+
+    def shown(fact: Any) -> Any:
+        return (
+            relabelled(outline, fact)
+            if isinstance(fact, str)
+            else [*map(shown, fact)]
+            if isinstance(fact, list)
+            else fact
+        )
+
+    return Finding(
+        finding.code, {name: shown(fact) if name in NAMING else fact for name, fact in finding.facts.items()}
+    )
+
+
+def treatment_of(outline: Outline) -> str:
+    return named(outline, outline.treatment.name)
+
+
+def outcome_of(outline: Outline) -> str:
+    return named(outline, outline.outcome.name)
+
+
+def _is_yes(levels: list[str], chosen: int) -> bool:
+    return len(levels) == 2 and levels[chosen].lower() in ("1", "yes", "true", "y")
+
+
+def event_of(outline: Outline) -> str:
+    """An outcome with a label needs no "= 1"."""
+    outcome = outline.outcome
+    plain = not outcome.levels or (outcome.name in outline.spec.labels and _is_yes(outcome.levels, outcome.chosen))
+    time, horizon = outline.spec.time, f"{outline.spec.horizon or 0:,.10g}"
+    when = f" by {named(outline, time)} = {horizon}" if isinstance(time, str) else f" by day {horizon}" * bool(time)
+    return outcome_of(outline) + ("" if plain else f" = {outcome.levels[outcome.chosen]}") + when
+
+
+def quantity_of(outline: Outline) -> str:
+    return "risk of " * bool(outline.outcome.levels) + event_of(outline)
+
+
+def arm_of(outline: Outline, arm: int) -> str:
+    """An arm's level, after the treatment's name if the level alone would say nothing."""
+    levels = outline.treatment.levels
+    bare = all(re.fullmatch(r"[-\d.,]+|yes|no|true|false|[yn]", level.lower()) for level in levels)
+    return f"{treatment_of(outline)} = " * bare + levels[arm]
+
+
+def contrast_of(analysis: Analysis, arm: int) -> str:
+    treatment = analysis.outline.treatment
+    return f"{arm_of(analysis.outline, arm)} vs {treatment.levels[treatment.chosen]}"
+
+
+def form_of(analysis: Analysis) -> str:
+    """How its differences are shown, as `numbers.figures_of` takes it."""
+    return "points" if analysis.outline.outcome.levels else ""
+
+
+def factor_of(analysis: Analysis) -> int:
+    return 100 if form_of(analysis) else 1
+
+
+def effect_of(analysis: Analysis) -> str:
+    """The headline's measure, with its unit."""
+    outline, points = analysis.outline, ", percentage points" * bool(form_of(analysis))
+    if not outline.treatment.levels:
+        return f"Change in {quantity_of(outline)} per unit of {treatment_of(outline)}{points}"
+    return f"Difference in {quantity_of(outline)}{points}"
+
+
+def main_figure_of(analysis: Analysis) -> str:
+    return "survival" if analysis.answer.survival else "effects" if analysis.outline.treatment.levels else "curve"
+
+
+def is_experiment(analysis: Analysis) -> bool:
+    return analysis.outline.spec.propensity is not None
+
+
+def population_of(analysis: Analysis) -> str:
+    if not analysis.outline.treatment.levels:
+        return "on average over the doses received"
+    if any(each.code == "unmatched" for each in analysis.answer.findings):
+        return "on average among the rows that found a match"
+    return POPULATIONS[analysis.outline.spec.estimand]

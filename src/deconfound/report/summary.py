@@ -1,0 +1,102 @@
+"""A result at a glance: as text for a terminal, and as HTML for a notebook."""
+
+import textwrap
+from html import escape
+
+import pandas as pd
+
+from deconfound.analysis import Analysis
+from deconfound.diagnostics import overlap
+from deconfound.family import Family
+from deconfound.report.headline import headline, proviso, warnings
+from deconfound.report.numbers import shown
+from deconfound.report.results import curve_excerpt
+from deconfound.report.study import first_of, who
+from deconfound.report.wording import paragraph
+from deconfound.report.wording.checks import dose_range
+
+WIDTH = 100
+JOINT = "Effects (ci: for one outcome; band and p_adjusted: for all outcomes at once)"
+
+
+def _wrap(words: str, bullet: str = "") -> str:
+    return textwrap.fill(
+        words, WIDTH, initial_indent=bullet, subsequent_indent=" " * len(bullet), break_on_hyphens=False
+    )
+
+
+def _table(title: str, frame: pd.DataFrame) -> str:
+    cells = shown(frame.dropna(axis=1, how="all"))
+    for name in cells.columns[: 1 + (cells.columns[0] == "outcome")]:
+        width = max(len(name), cells[name].str.len().max())
+        cells = cells.assign(**{name: cells[name].str.ljust(width)}).rename(columns={name: name.ljust(width)})
+    return f"{title}\n" + textwrap.indent(cells.to_string(index=False), "  ")
+
+
+def analyses_of(study: Analysis | Family) -> list[Analysis]:
+    return [study] if isinstance(study, Analysis) else list(study.analyses.values())
+
+
+def all_warnings(study: Analysis | Family, *, alarms: bool) -> list[str]:
+    """Each once; and under its outcome's name if the others do not share it."""
+    found = {each.outline.outcome.name: warnings(each, alarms=alarms) for each in analyses_of(study)}
+    lines = (
+        words if all(words in other for other in found.values()) or repr(name) in words else f"For {name}: {words}"
+        for name, own in found.items()
+        for words in own
+    )
+    return list(dict.fromkeys(lines))
+
+
+def lead(study: Analysis | Family) -> list[str]:
+    return all_warnings(study, alarms=True) + [words for each in analyses_of(study) for words in headline(each)]
+
+
+def _tables(study: Analysis | Family) -> dict[str, pd.DataFrame]:
+    if isinstance(study, Family):
+        return {JOINT: study.effects()}
+    joint = " (the contrasts' intervals and p-values hold for all arms at once)" * (len(study.contrasts) > 1)
+    tables = {f"Effects{joint}": study.effects()}
+    if study.answer.curve:
+        where = overlap.supported_range(study.answer.curve.support)
+        supported = f"without a gap {dose_range(where)}" if where else "nowhere"
+        title = f"Mean outcome if everyone had each dose (supported {supported})"
+        tables[title] = curve_excerpt(study).drop(columns=["band_low", "band_high"])
+    return tables
+
+
+def _controls(analysis: Analysis) -> list[str]:
+    """A failure is among the alarms already."""
+    found = analysis.tables["negative_controls"].findings if "negative_controls" in analysis.tables else []
+    return [paragraph([each]) for each in found if each.code != "controls_failed"]
+
+
+def summary(study: Analysis | Family) -> str:
+    first = first_of(study)
+    blocks = ["\n".join(map(_wrap, lead(study))), *(_table(*each) for each in _tables(study).items())]
+    blocks += [_wrap(words) for words in _controls(first)]
+    if rest := all_warnings(study, alarms=False):
+        blocks.append("\n".join(["Warnings", *(_wrap(warning, "  - ") for warning in rest)]))
+    about = who(first)
+    if isinstance(study, Family) and any(who(each) != about for each in analyses_of(study)):
+        about = [f"For {name}: {' '.join(who(each))}" for name, each in study.analyses.items()]
+    method, covariates = first.provenance, len(first.outline.encoding.covariates)
+    about.append(f"Method: {method.method} ({method.kind}). Covariates: {covariates:,}.")
+    blocks.append("\n".join(["Study", *(_wrap(line, "  ") for line in about)]))
+    if isinstance(study, Analysis) and study.answer.learners is not None:
+        blocks.append(_table("Learners (held-out loss; lower is better)", study.answer.learners))
+    return "\n\n".join([*blocks, _wrap(proviso(first))])
+
+
+def notebook_html(study: Analysis | Family) -> str:
+    def box(words: str, colour: str) -> str:  # with no background, so that it suits a dark theme too
+        return f'<p style="border-left:4px solid {colour};padding-left:.7em;max-width:52em">{escape(words)}</p>'
+
+    alarms, first = len(all_warnings(study, alarms=True)), first_of(study)
+    parts = [box(words, "#d55e00" if k < alarms else "#0072b2") for k, words in enumerate(lead(study))]
+    for title, frame in _tables(study).items():
+        parts += [f"<p><b>{escape(title)}</b></p>", shown(frame.dropna(axis=1, how="all")).to_html(index=False)]
+    notes = [*_controls(first), *all_warnings(study, alarms=False), proviso(first)]
+    parts.append(f"<ul>{''.join(f'<li>{escape(words)}</li>' for words in notes)}</ul>")
+    # These classes keep MathJax away from dollar signs in the user's names.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

@@ -1,0 +1,58 @@
+"""A table as a Word document, ruled as journals rule them."""
+
+import io
+from typing import Any
+
+import docx
+from docx.enum.text import WD_ALIGN_PARAGRAPH
+from docx.oxml import OxmlElement
+from docx.oxml.ns import qn
+from docx.shared import Cm, Pt
+
+from deconfound.report.blocks import Sheet
+from deconfound.report.names import printable
+
+WIDTH = 17.0  # centimetres, between the margins of A4 or of letter paper
+
+
+def _rule(row: Any, side: str) -> None:
+    """python-docx has no call for borders."""
+    for cell in row.cells:
+        properties = cell._tc.get_or_add_tcPr()
+        if (borders := properties.find(qn("w:tcBorders"))) is None:
+            properties.append(borders := OxmlElement("w:tcBorders"))
+        borders.append(OxmlElement(f"w:{side}", {qn("w:val"): "single", qn("w:sz"): "6"}))
+
+
+def word(sheet: Sheet) -> bytes:
+    document = docx.Document()
+    document.core_properties.author = document.core_properties.comments = ""
+    document.sections[0].left_margin = document.sections[0].right_margin = Cm(2)
+    normal = document.styles["Normal"]
+    normal.font.size, normal.paragraph_format.space_after, normal.paragraph_format.line_spacing = Pt(9), Pt(2), 1
+    document.add_paragraph().add_run(printable(sheet.title)).bold = True
+    header = ["\n".join(map(printable, words.split("\n"))) for words in sheet.header]
+    lines = [header, *([*map(printable, sheet.cells(row))] for row in sheet.rows)]
+    sizes = [
+        4 + min(max(len(part) for cell in column for part in cell.split("\n")), 30)
+        for column in zip(*lines, strict=True)
+    ]
+    table = document.add_table(0, len(header))
+    table.autofit = False
+    for column, size in zip(table.columns, sizes, strict=True):
+        column.width = Cm(WIDTH * size / sum(sizes))
+    for cells, style in zip(lines, ["header", *(row.style for row in sheet.rows)], strict=True):
+        for k, (cell, words) in enumerate(zip(table.add_row().cells, cells, strict=True)):
+            [paragraph] = cell.paragraphs
+            paragraph.add_run(words).bold = style == "header" or None
+            if k:
+                paragraph.alignment = WD_ALIGN_PARAGRAPH.RIGHT
+            elif style == "sub":
+                paragraph.paragraph_format.left_indent = Cm(0.4)
+    first, last = table.rows[0], table.rows[-1]
+    first._tr.get_or_add_trPr().append(OxmlElement("w:tblHeader"))  # repeated on each page
+    for row, side in ((first, "top"), (first, "bottom"), (last, "bottom")):
+        _rule(row, side)
+    document.add_paragraph(printable(sheet.note)).paragraph_format.space_before = Pt(4)
+    document.save(buffer := io.BytesIO())
+    return buffer.getvalue()
