@@ -49,17 +49,19 @@ def anchor(args, study):
     }
 
 
-def published(args, treatment, horizon, rows):
-    """Recurrence-free survival in Rotterdam, among all patients or those with positive nodes."""
-    data = _rotterdam(args.data).query("nodes > 0" if rows == "node-positive" else "nodes >= 0")
-    covariates, start = [name for name in ROTTERDAM if name != treatment], time.process_time()
-    result = dc.estimate(data, treatment, "status", covariates, time="time", horizon=horizon, n_jobs=1)
+def published(args, treatment, horizon, estimand):
+    """Recurrence-free survival in Rotterdam. Cox's model is fitted to all patients, and to those with positive nodes."""
+    data, covariates = _rotterdam(args.data), [name for name in ROTTERDAM if name != treatment]
+    options, start = {"time": "time", "horizon": horizon, "estimand": estimand}, time.process_time()
+    result = dc.estimate(data, treatment, "status", covariates, n_jobs=1, **options)
     row = {"cpu": time.process_time() - start, "warnings": result.warnings}
     row |= {"risk": result.effects.iloc[0, 1:5].tolist(), "restricted_mean": result.effects.iloc[5, 1:5].tolist()}
-    if args.rscript and (treatment, horizon, rows) == ("chemo", 1826, "all"):
-        table = pd.get_dummies(data[covariates], dtype=float).assign(t=data[treatment], **data[["time", "status"]])
+    table = pd.get_dummies(data[covariates], drop_first=True, dtype=float).add_prefix("x")
+    table = table.assign(t=data[treatment], time=data["time"], status=data["status"])
+    if args.rscript and (treatment, horizon, estimand) == ("chemo", 1826, "ate"):
         row["grf"] = survival_peers.grf(args.rscript, table, horizon)
-    return row
+    table["status"] *= table["time"] <= horizon
+    return row | {"cox": [survival_peers.cox_standardised(rows) for rows in (table, table[data["nodes"] > 0])]}
 
 
 @cache
@@ -119,9 +121,9 @@ TABLES = {
     "rotterdam": (
         published,
         [
-            {"treatment": treatment, "horizon": horizon, "rows": rows}
+            {"treatment": treatment, "horizon": horizon, "estimand": estimand}
             for treatment, horizon in (("chemo", 1826), ("chemo", 913), ("chemo", 2739), ("hormon", 3652))
-            for rows in ("all", "node-positive")
+            for estimand in ("ate", "overlap")
         ],
     ),
     "designs": (

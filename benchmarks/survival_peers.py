@@ -42,9 +42,9 @@ def _incidence(event, competing):
 
 
 def cox_standardised(data):
-    """A main-effects Cox model for each cause, averaged over the rows under each arm. Event times have no ties."""
-    data = data.sort_values("time")
-    z, status = np.c_[data["t"], data.filter(regex="^x")], data["status"].to_numpy()
+    """A main-effects Cox model for each cause, averaged over the rows under each arm. Ties are broken by order."""
+    data, x = data.sort_values("time"), data.filter(regex="^x")
+    z, status = np.c_[data["t"], ((x - x.mean()) / x.std()).loc[data.index]], data["status"].to_numpy()
     fits = [_cox(z, status == k) if (status == k).any() else (0 * z[0], 0 * status) for k in (1, 2)]
     risks = []
     for arm in (0, 1):

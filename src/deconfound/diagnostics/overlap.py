@@ -1,10 +1,14 @@
 """Are there comparable rows in every arm, or at every dose?"""
 
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
 from deconfound.analysis import Analysis, Table, remembered
+from deconfound.diagnostics.absences import absences
+from deconfound.errors import DeconfoundError
 from deconfound.findings import Finding, finding
 from deconfound.inference.intervals import effective_size
 from deconfound.inference.peers import short_of_peers
@@ -48,19 +52,22 @@ def _by_arm(analysis: Analysis, scores: Scores) -> Table:
             | dict(zip(["score_min", "score_p5", "score_median", "score_p95", "score_max"], quantiles, strict=True))
             | {"weights_bounded": int(bounded[own].sum()), "unsupported_share": lacking[:, arm].sum()}
         )
-    verdict = finding("overlap", share=(share := float(lacking.max(1).sum())))
+    verdict, absent = finding("overlap", share=(share := float(lacking.max(1).sum()))), []
     if share > TOLERATED:
         others = (
             n for n in ("att", "atc") if short_of_peers(rows, propensity, n, scores.control).max(1).sum() <= TOLERATED
         )
         advice = {"better": next(others, "overlap"), "weighting": scores.bounded is not None}
         verdict = finding("poor_overlap", estimand=estimand, share=share, **advice)
+        if analysis.source:
+            with suppress(DeconfoundError):  # a streamed file may be gone
+                absent = absences(analysis.source.study, rows.weight * scores.population, TOLERATED)
     sizes = [[line["effective_rows"], line["rows"], line["arm"]] for line in lines]
     weights = finding("effective_rows", sizes=sizes, treatment=treatment.name, bounded=int(bounded.sum()))
     table = pd.DataFrame(lines)
     if (follow_up := analysis.answer.follow_up) is not None:
         table = table.join(follow_up[["events", "censored", "completed"]])
-    return Table(table, [verdict, *_unvaried(analysis, scores), weights, *_followed(analysis)])
+    return Table(table, [verdict, *absent, *_unvaried(analysis, scores), weights, *_followed(analysis)])
 
 
 def _followed(analysis: Analysis) -> list[Finding]:
