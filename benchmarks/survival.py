@@ -50,7 +50,7 @@ def anchor(args, study):
 
 
 def published(args, treatment, horizon, estimand):
-    """Recurrence-free survival in Rotterdam. Cox's model is fitted to all patients, and to those with positive nodes."""
+    """Recurrence-free survival in Rotterdam. Cox's model is fitted to all patients, and to the node-positive."""
     data, covariates = _rotterdam(args.data), [name for name in ROTTERDAM if name != treatment]
     options, start = {"time": "time", "horizon": horizon, "estimand": estimand}, time.process_time()
     result = dc.estimate(data, treatment, "status", covariates, n_jobs=1, **options)
