@@ -7,6 +7,7 @@ import pytest
 from scipy.special import expit
 
 from deconfound.estimators.aipw.correction import AIPW
+from deconfound.estimators.aipw.predictor import Shrinkage
 from deconfound.estimators.dose.correction import DoseCorrection
 from deconfound.inference.dose_basis import DoseBasis
 from deconfound.table.rows import Rows
@@ -139,3 +140,17 @@ def test_the_dose_basis_holds_cubics_and_their_slopes():
     coef = basis.fit @ basis.points**3
     np.testing.assert_allclose(basis(doses) @ coef, doses**3, atol=1e-3)
     np.testing.assert_allclose(basis.slopes(doses) @ coef, 3 * doses**2, atol=1e-2)
+
+
+def test_one_folds_exploding_effects_are_clipped_and_all_folds_wide_ones_are_not():
+    rng = np.random.default_rng(0)
+    scores, folds = arm_scores(rng, 1000), np.arange(1000)[None] % 5
+
+    def mean_effect(extra):
+        outcomes = scores.outcomes + np.c_[np.zeros(1000), extra * (scores.rows.t == 0)]
+        clipping = Shrinkage.to_agreed_range([outcomes], folds, scores.rows, control=0, binary=False)
+        return np.diff(clipping(outcomes, scores.propensity)).mean(), np.diff(outcomes).mean()
+
+    clipped, raw = mean_effect(500 * (folds[0] == 0) * (rng.random(1000) < 0.1))
+    assert abs(clipped - 1) < 0.1 < 2 < raw
+    assert np.isclose(*mean_effect(rng.uniform(0, 500, 1000)))

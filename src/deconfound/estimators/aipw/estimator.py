@@ -70,11 +70,13 @@ def corrected(study: Study, nuisance: Nuisance, n_jobs: int | None) -> tuple[AIP
     control, binary = study.outline.treatment.chosen, bool(study.outline.outcome.levels)
     experiment = study.rows.chance is not None  # then nothing confounds, and the interval holds whatever the models
     (propensity, calibration), raw = propensity_of(study, nuisance.treatment), outcome.predictions()
-    shrinkage = Shrinkage.fit(raw, propensity, nuisance.prepared.calm, control=control, binary=binary)
+    calm, repeats = nuisance.prepared.calm, [outcome.predictions(r) for r in range(len(nuisance.folds))]
+    clipping = Shrinkage.to_agreed_range(repeats, nuisance.folds, calm, control=control, binary=binary)
+    shrinkage = clipping.fit(raw, propensity, calm)
     hidden = hidden_confounding(nuisance.probe(study)) if study.outline.encoding.blank and not experiment else None
     (learners, weights), shrunk = outcome.rivals(), shrinkage(raw, propensity)
-    rivals = [outcome.fit.held_out[:, m].mean(0) for m in learners]
-    rivals += [shrinkage(outcome.predictions(r), propensity) for r in range(len(weights) - len(learners))]
+    rivals = [clipping(outcome.fit.held_out[:, m].mean(0, dtype=float), propensity) for m in learners]
+    rivals += [shrinkage(each, propensity) for each in repeats[: len(weights) - len(learners)]]
     gaps = [np.float32(units.scale * np.sqrt(w) * (rival - shrunk)) for rival, w in zip(rivals, weights, strict=True)]
     aipw = aipw_of(study, units.restore(shrunk), propensity, response=nuisance.response, inflation=nuisance.inflation)
     aipw = replace(

@@ -1,6 +1,6 @@
 """Outcomes and conditional average treatment effects (CATE) of new rows, under each arm."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -36,9 +36,27 @@ class Shrinkage:
     share: np.ndarray
     control: int
     binary: bool
+    bounds: np.ndarray | None = None  # (2, arm): to which an effect is first clipped
 
     @classmethod
-    def fit(cls, outcomes: np.ndarray, propensity: np.ndarray, rows: Rows, *, control: int, binary: bool) -> Self:
+    def to_agreed_range(
+        cls, repeats: list[np.ndarray], folds: np.ndarray, rows: Rows, *, control: int, binary: bool
+    ) -> Self:
+        """Only clip effects, to the range that most folds predict, with its width or the outcome's noise to spare.
+
+        Folds are alike, so one that goes far beyond the others has a term that explodes where an arm has no rows. No
+        residual can show that.
+        """
+        ends, own = [], repeats[0][np.arange(len(rows.t)), rows.t.astype(int)]
+        for linked, fold in zip((_link(each, binary) for each in repeats), folds, strict=True):
+            effects = linked - linked[:, [control]]
+            ends += [(effects[fold == k].min(0), effects[fold == k].max(0)) for k in np.unique(fold)]
+        low, high = np.median(ends, 0)
+        spare = np.maximum(high - low, 1.0 if binary else np.sqrt(np.nanmean((rows.y - own) ** 2)))
+        return cls(np.zeros(len(low)), np.ones(len(low)), control, binary, np.stack([low - spare, high + spare]))
+
+    def fit(self, outcomes: np.ndarray, propensity: np.ndarray, rows: Rows) -> Self:
+        outcomes, control, binary = self(outcomes, propensity), self.control, self.binary
         seen = np.flatnonzero(rows.observed)
         unit = seen if rows.cluster is None else rows.cluster[seen]
         seen = seen[unit % (1 + seen.size * propensity.shape[1] // 2_000_000) == 0]
@@ -63,10 +81,11 @@ class Shrinkage:
         common = np.linalg.lstsq(assignment, residual - varying @ (shares - 1))[0]
         offset, share = np.zeros(len(treated)), np.ones(len(treated))
         offset[treated], share[treated] = ((common.clip(-1, 1) if binary else common) + centre * (1 - shares), shares)
-        return cls(offset, share, control, binary)
+        return replace(self, offset=offset, share=share)
 
     def effects(self, linked: np.ndarray) -> np.ndarray:
-        return self.offset + self.share * (linked - linked[:, [self.control]])
+        effects = linked - linked[:, [self.control]]
+        return self.offset + self.share * (effects if self.bounds is None else effects.clip(*self.bounds))
 
     def __call__(self, outcomes: np.ndarray, propensity: np.ndarray) -> np.ndarray:
         linked = _link(outcomes, self.binary)
