@@ -4,9 +4,11 @@ import pytest
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
+import deconfound as dc
 from deconfound.diagnostics.grouping import natural
 from deconfound.report.numbers import needed
 from tests.conftest import run
+from tests.storage.test_version_1 import SAVED
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +68,13 @@ def test_table1_of_a_dose_is_by_quarter_and_follows_the_weights(people):
     table, first = study(data, control=None, weights="w").table1().set_index("variable"), data[:150]
     assert list(table.attrs["rows"].items())[::3] == [("up to 149", 150), ("450 or more", 150)]
     assert table["up to 149"]["smoker"] == f"{first['smoker'].sum()} ({np.average(first['smoker'], 0, first['w']):.1%})"
+
+
+@pytest.mark.parametrize("name", ["arms", "dose", "design", "levels"])
+def test_a_file_of_the_first_release_has_a_table1(name):
+    table = dc.load(SAVED / f"v1-{name}.deconfound").table1()
+    assert table["variable"].unique()[:2].tolist() == ["x1", "x2"]
+    assert table.iloc[0, 2:-2].str.fullmatch(r"-?\d\.\d+ \(\d\.\d+\)").all()
 
 
 def test_the_plain_regression_is_least_squares_with_a_sandwich_error(small):

@@ -9,7 +9,7 @@ import pandas as pd
 from deconfound.analysis import Analysis, Table, remembered
 from deconfound.diagnostics.grouping import MISSING, natural
 from deconfound.diagnostics.measures import OTHER, groups_of, measured
-from deconfound.table.dates import is_dated
+from deconfound.table.dates import CLOCK, is_dated
 from deconfound.table.design import SAMPLE_CELLS
 from deconfound.table.encoding import FEWEST_TO_NAME, RARE, Covariate, Feature
 from deconfound.table.spec import plain
@@ -60,10 +60,11 @@ def _shape(covariate: Covariate, values: np.ndarray, group: np.ndarray, weight: 
         return {"shown": "share", "level": level if common else RARE}
     deviation = values - values.mean()
     skewed = abs(deviation**2 @ deviation) > SKEWED * (deviation @ deviation) ** 1.5 / len(values) ** 0.5
+    timed = "date" if is_dated(covariate.style) else "time" * (covariate.style == CLOCK)
     # The mean of a column whose wild values were drawn in is not its own. Quartiles that coincide say nothing.
-    if not (is_dated(covariate.style) or covariate.fences or (skewed and np.ptp(_quartiles(values, weight)) > 0)):
+    if not (timed or covariate.fences or (skewed and np.ptp(_quartiles(values, weight)) > 0)):
         return {"shown": "mean"}
-    line: Line = {"shown": "date" if is_dated(covariate.style) else "median"}
+    line: Line = {"shown": timed or "median"}
     for k in np.unique(group):
         found = _quartiles(values[group == k], None if weight is None else weight[group == k])
         line |= dict(zip((f"low_{k}", f"median_{k}", f"high_{k}"), found, strict=True))
@@ -96,7 +97,7 @@ def _lines(analysis: Analysis, covariate: Covariate, measures: list[Line], shape
 def description(analysis: Analysis) -> Table:
     """`column, level, shown`, each group's numbers as `measured` names them, and the largest `before` and `after`.
 
-    `shown` is "share", "mean", "median", "date" or "none". The last two but one have `low_k, median_k, high_k`.
+    `shown` is "share", "mean", "none", or else "median", "date" or "time", which have `low_k, median_k, high_k`.
     """
     outline, measures = analysis.outline, measured(analysis).frame
     order = {name: k for k, name in enumerate(outline.order)}

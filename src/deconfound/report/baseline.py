@@ -16,7 +16,7 @@ from deconfound.report.numbers import number
 from deconfound.table.encoding import FEWEST_TO_NAME, RARE
 from deconfound.table.roles import OFF_ON
 
-STATISTICS = {"mean": "mean (SD)", "median": "median (IQR)", "date": "median (IQR)"}
+STATISTICS = {"mean": "mean (SD)"} | dict.fromkeys(("median", "date", "time"), "median (IQR)")
 OWN_COLUMNS = ("variable", "level", "smd_before", "smd_after")
 MOST_LINES, EXCERPT = 200, 20  # on the page: four sheets of paper; or else about twice this many lines
 
@@ -36,6 +36,8 @@ def _cell(line: Mapping[Any, Any], k: int, precision: float) -> str:
         return ""
     if line["shown"] == "date":
         return "{} ({}, {})".format(*(np.datetime64(int(each + 0.01), "D") for each in quartiles))
+    if line["shown"] == "time":
+        return "{} ({}, {})".format(*("{:02}:{:02}".format(*divmod(round(each * 1440), 60)) for each in quartiles))
     return "{} ({}, {})".format(*map(show, quartiles))
 
 
@@ -82,7 +84,8 @@ def _note(analysis: Analysis) -> str:
     notes = {
         "Values are before adjustment, and are n (%) of the column's rows unless stated.": True,
         f"All but the counts is weighted by {named(outline, str(outline.spec.weights))}.": outline.spec.weights,
-        "IQR: first and third quartiles, given for a skewed covariate or a date.": shown & {"median", "date"},
+        "IQR: first and third quartiles, given for a skewed covariate, a date or a time.": shown
+        & {"median", "date", "time"},
         f"Quartiles come from a random {described.attrs['sampled']:,} rows.": described.attrs["sampled"],
         "Means, medians and their differences are among the rows with a value.": MISSING in levels,
         f"Levels that fewer than {FEWEST_TO_NAME} rows share are pooled.": RARE in levels,

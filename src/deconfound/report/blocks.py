@@ -78,6 +78,12 @@ class Sheet:
         label, *numbers = [*row.cells, *[""] * (len(self.header) - len(row.cells))]
         return [label, *(MINUS.sub("\N{MINUS SIGN}", cell) for cell in numbers)]
 
+    @property
+    def widths(self) -> list[int]:
+        """Of the columns, in letters."""
+        lines = [self.header, *map(self.cells, self.rows)]
+        return [max(len(part) for cell in column for part in cell.split("\n")) for column in zip(*lines, strict=True)]
+
 
 @dataclass(frozen=True)
 class Picture:

@@ -4,6 +4,7 @@ import io
 from typing import Any
 
 import docx
+from docx.enum.section import WD_ORIENT
 from docx.enum.text import WD_ALIGN_PARAGRAPH
 from docx.oxml import OxmlElement
 from docx.oxml.ns import qn
@@ -12,7 +13,7 @@ from docx.shared import Cm, Pt
 from deconfound.report.blocks import Sheet
 from deconfound.report.names import printable
 
-WIDTH = 17.0  # centimetres, between the margins of A4 or of letter paper
+MARGIN, LETTER = 2.0, 0.155  # centimetres
 
 
 def _rule(row: Any, side: str) -> None:
@@ -27,20 +28,22 @@ def _rule(row: Any, side: str) -> None:
 def word(sheet: Sheet) -> bytes:
     document = docx.Document()
     document.core_properties.author = document.core_properties.comments = ""
-    document.sections[0].left_margin = document.sections[0].right_margin = Cm(2)
+    page: Any = document.sections[0]
+    page.left_margin = page.right_margin = Cm(MARGIN)
     normal = document.styles["Normal"]
+    normal.font.name = "Times New Roman"
     normal.font.size, normal.paragraph_format.space_after, normal.paragraph_format.line_spacing = Pt(9), Pt(2), 1
     document.add_paragraph().add_run(printable(sheet.title)).bold = True
     header = ["\n".join(map(printable, words.split("\n"))) for words in sheet.header]
     lines = [header, *([*map(printable, sheet.cells(row))] for row in sheet.rows)]
-    sizes = [
-        4 + min(max(len(part) for cell in column for part in cell.split("\n")), 30)
-        for column in zip(*lines, strict=True)
-    ]
+    sizes = [0.5 + LETTER * min(width + 2 * (not k), 44) for k, width in enumerate(sheet.widths)]
+    if sum(sizes) > page.page_width.cm - 2 * MARGIN:
+        page.orientation, page.page_width, page.page_height = WD_ORIENT.LANDSCAPE, page.page_height, page.page_width
+    room = min((page.page_width.cm - 2 * MARGIN) / sum(sizes), 1.3)
     table = document.add_table(0, len(header))
     table.autofit = False
     for column, size in zip(table.columns, sizes, strict=True):
-        column.width = Cm(WIDTH * size / sum(sizes))
+        column.width = Cm(room * size)
     for cells, style in zip(lines, ["header", *(row.style for row in sheet.rows)], strict=True):
         for k, (cell, words) in enumerate(zip(table.add_row().cells, cells, strict=True)):
             [paragraph] = cell.paragraphs

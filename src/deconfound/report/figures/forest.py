@@ -12,6 +12,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocato
 
 from deconfound.analysis import Analysis
 from deconfound.family import Family
+from deconfound.report.blocks import MINUS
 from deconfound.report.figures.canvas import BLUE, GREY, ORANGE, SMALL, WIDTH, canvas, label
 from deconfound.report.names import contrast_of, effect_of, event_of, factor_of, form_of, named, quantity_of
 from deconfound.report.numbers import p_value, percent, with_interval
@@ -64,7 +65,7 @@ def forest(lines: Sequence[Line], form: str, title: str, heading: str, reference
             right.text(1, place, line.aside, ha="right", style="italic", **settings)
             continue
         left.text(2 * LETTER * nested / sides[0], place, words, **settings)
-        right.text(1, place, text or "too few rows", ha="right", **settings)
+        right.text(1, place, MINUS.sub("\N{MINUS SIGN}", text) or "no estimate", ha="right", **settings)
         value, low, high = (factor * line.numbers[name] for name in ("estimate", "ci_low", "ci_high"))
         colour = GREY if line.faint else BLUE
         axes.plot([low, high], [place, place], color=colour, linewidth=1.4, solid_capstyle="butt")
