@@ -31,6 +31,7 @@ from deconfound.learners.learner import OneAgainstRest, Regression
 from deconfound.learners.sample import Dose, Unconditional
 from deconfound.nuisance.models import Ensemble, Fitted, TreatmentHead
 from deconfound.storage import manifest
+from deconfound.storage.version_1_tables import with_description
 from deconfound.table.encoding import FEWEST_TO_NAME, Covariate, Encoding
 from deconfound.table.study import Outline, Roster
 
@@ -166,7 +167,7 @@ def _analysis(old: Old) -> Analysis:
         answer=Answer([means], crude(outline, rows), _steps(old), findings, curve=curve, learners=fit.learners),
         model=fit.predictor,
         rows=ByRow(roster, _scores(fit, plug_in=old.method.kind == "plug-in"), fit.effects, matches),
-        tables=_tables(old),
+        tables=with_description(_tables(old), outline, rows),
     )
 
 
