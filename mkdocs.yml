@@ -3,9 +3,22 @@ theme:
   name: readthedocs
   highlightjs: false
 markdown_extensions: [tables, fenced_code]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_options: {warnings: false}
+            filters: ["!^_"]
+            inherited_members: true
+            members_order: source
+            show_bases: false
+            show_root_heading: true
+            show_source: false
 nav:
   - index.md
-  - Tutorials: [tutorial.md, dose.md]
-  - Guide: [choosing.md, data.md, diagnostics.md, scale.md, troubleshooting.md, from-causalegm.md]
-  - Reference: [api.md, cli.md, saving.md, methods.md
-  - causalegm.md, benchmarks.md, architecture.md]
+  - Tutorials: [tutorial.md, dose.md, survival.md, decisions.md]
+  - Guide: [choosing.md, data.md, diagnostics.md, report.md, scale.md, troubleshooting.md, from-causalegm.md]
+  - Reference: [api.md, cli.md, saving.md, methods.md, causalegm.md, benchmarks.md, architecture.md]

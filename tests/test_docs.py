@@ -5,6 +5,10 @@ from pathlib import Path
 
 import pytest
 
+import deconfound as dc
+from deconfound.estimators import methods
+from tests.conftest import run, within
+
 ROOT = Path(__file__).parents[1]
 EXAMPLES = {
     page.name: blocks
@@ -18,3 +22,15 @@ def test_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(EXAMPLES[page]), {})
     assert capsys.readouterr().out
+
+
+def test_the_estimator_that_the_architecture_page_adds_gets_everything_else(small, tmp_path, monkeypatch):
+    [code], made = re.findall(r"```py\n(.*?)```", (ROOT / "docs/architecture.md").read_text("utf-8"), re.DOTALL), {}
+    exec(code, made)
+    monkeypatch.setitem(methods.NAMED, "ipw", made["ipw"])
+    result = run(small, method="ipw")
+    assert within(result.estimate, 1, result.std_error)
+    assert len(result.subgroups("x1")) == 4
+    result.save(tmp_path / "model")
+    dc.load(tmp_path / "model").report(tmp_path / "report.html")
+    assert "inverse weighting" in (tmp_path / "report.html").read_text("utf-8")

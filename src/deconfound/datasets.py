@@ -28,7 +28,21 @@ class Simulation:
 
 
 def hirano_imbens(rows: int = 20_000, columns: int = 200, seed: int = 0) -> Simulation:
-    """Exponential covariates and a dose with infinite variance."""
+    """Exponential covariates and a dose with infinite variance.
+
+    Args:
+        rows: How many.
+        columns: Of covariates.
+        seed: Fixes the draw.
+
+    Returns:
+        A `Simulation` with the true `curve`.
+
+    Example:
+        >>> import deconfound as dc
+        >>> dc.datasets.hirano_imbens(rows=100, columns=6).data.shape
+        (100, 8)
+    """
     rng = _start(rows, columns, 3, seed)
     x = rng.exponential(size=(rows, columns))
     t = rng.exponential(1 / (x[:, 0] + x[:, 1]))
@@ -38,7 +52,21 @@ def hirano_imbens(rows: int = 20_000, columns: int = 200, seed: int = 0) -> Simu
 
 
 def sun(rows: int = 20_000, columns: int = 200, seed: int = 0) -> Simulation:
-    """A straight curve, and a dose that nonlinear terms in the covariates nearly determine."""
+    """A straight curve, and a dose that nonlinear terms in the covariates nearly determine.
+
+    Args:
+        rows: How many.
+        columns: Of covariates.
+        seed: Fixes the draw.
+
+    Returns:
+        A `Simulation` with the true `curve`.
+
+    Example:
+        >>> import deconfound as dc
+        >>> dc.datasets.sun(rows=100, columns=6).data.shape
+        (100, 8)
+    """
     rng = _start(rows, columns, 6, seed)
     x = rng.normal(size=(rows, columns))
     t = rng.normal(-2 * np.sin(2 * x[:, 0]) + x[:, 1] ** 2 - 1 / 3 + x[:, 2] - 0.5 + np.cos(x[:, 3]))
@@ -47,7 +75,21 @@ def sun(rows: int = 20_000, columns: int = 200, seed: int = 0) -> Simulation:
 
 
 def colangelo_lee(rows: int = 20_000, columns: int = 200, seed: int = 0) -> Simulation:
-    """Correlated covariates and a cubic curve that bends where data are thin."""
+    """Correlated covariates and a cubic curve that bends where data are thin.
+
+    Args:
+        rows: How many.
+        columns: Of covariates.
+        seed: Fixes the draw.
+
+    Returns:
+        A `Simulation` with the true `curve`.
+
+    Example:
+        >>> import deconfound as dc
+        >>> dc.datasets.colangelo_lee(rows=100, columns=6).data.shape
+        (100, 8)
+    """
     rng = _start(rows, columns, 1, seed)
     noise = rng.normal(size=(rows, columns + 1))
     x = (noise[:, 1:] + noise[:, :-1]) / np.sqrt(2)  # neighbours correlate at 0.5, others not at all
@@ -58,7 +100,21 @@ def colangelo_lee(rows: int = 20_000, columns: int = 200, seed: int = 0) -> Simu
 
 
 def twins(covariates: ArrayLike, weight_kg: ArrayLike, seed: int = 0) -> Simulation:
-    """The simulated risk of death, given unscaled covariates and birth weights in kilograms."""
+    """The simulated risk of death, given unscaled covariates and birth weights in kilograms.
+
+    Args:
+        covariates: A complete matrix, from your copy of the Twins data.
+        weight_kg: Each row's birth weight, which is the dose.
+        seed: Fixes the draw.
+
+    Returns:
+        A `Simulation` with the true `curve`.
+
+    Example:
+        >>> import deconfound as dc
+        >>> dc.datasets.twins([[1.0, 0.0], [0.0, 2.0]], [1.2, 1.8]).data.shape
+        (2, 4)
+    """
     x, t = np.asarray(covariates, float), np.asarray(weight_kg, float)
     if x.ndim != 2 or t.shape != x.shape[:1] or not (np.isfinite(x).all() and np.isfinite(t).all()):
         raise DeconfoundError("twins needs a complete matrix of covariates and one weight for each row.")
@@ -69,7 +125,21 @@ def twins(covariates: ArrayLike, weight_kg: ArrayLike, seed: int = 0) -> Simulat
 
 
 def binary(rows: int = 5_000, columns: int = 20, seed: int = 0) -> Simulation:
-    """A confounded 0/1 treatment whose effect varies with `x1` and `x4` and averages 1."""
+    """A confounded 0/1 treatment whose effect varies with `x1` and `x4` and averages 1.
+
+    Args:
+        rows: How many.
+        columns: Of covariates.
+        seed: Fixes the draw.
+
+    Returns:
+        A `Simulation` with the true `ate` and `effects`.
+
+    Example:
+        >>> import deconfound as dc
+        >>> dc.datasets.binary(rows=100, columns=6).data.shape
+        (100, 8)
+    """
     rng = _start(rows, columns, 4, seed)
     x = rng.normal(size=(rows, columns))
     t = rng.binomial(1, expit(0.6 * x[:, 0] - 0.5 * x[:, 1] + 0.6 * np.abs(x[:, 2]) - 0.6))
