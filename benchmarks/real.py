@@ -35,6 +35,12 @@ def analyse(folder, study, method):
         "rhc": ("rhc/rhc.csv", "swang1", "dth30", {"exclude": RHC_AFTERWARDS, "control": "No RHC"}),
         "jobcorps": ("jobcorps/emp_app.csv", "d", "y", {}),
         "nmes": ("nmes/nmes_data.csv", "packyears", "TOTALEXP", {"weights": "HSQACCWT", "categorical": NMES_CODES}),
+        "orange-juice": (
+            "orangejuice/orangejuice.csv.gz",
+            "logprice",
+            "logmove",
+            {"covariates": ["store", "week", "brand", "feat", "deal", "logrival"], "cluster": ["store", "week"]},
+        ),
     }[study]
     return dc.estimate(folder / file, treatment, outcome, method=method, **{"covariates": "*"} | options)
 
@@ -64,9 +70,26 @@ def against_r(folder):
     }
 
 
+def abstracts(folder, draws=5):
+    """A treatment and an outcome simulated from each abstract's field, which is then hidden. The effect is 1."""
+    papers, found = pd.read_csv(folder / "abstracts/abstracts.csv.gz"), []
+    field, fields = pd.factorize(papers["field"])
+    for seed in range(draws):
+        rng = np.random.default_rng(seed)
+        level = rng.permutation(np.linspace(-1.5, 1.5, len(fields)))[field]
+        t = rng.random(len(papers)) < 1 / (1 + np.exp(-level))
+        table = papers.assign(t=t, y=rng.normal(t + 1.5 * level))
+        result = dc.estimate(table, "t", "y", "abstract", seed=seed)
+        found.append([result.estimate - 1, next(iter(result.to_dict()["crude"].values())) - 1])
+    bias, crude = np.mean(found, 0)
+    return {"bias": bias, "crude_bias": crude, "draws": draws}
+
+
 def measure(args, study, method):
     if study == "r-matching":
         return against_r(args.data)
+    if study == "abstracts":
+        return abstracts(args.data)
     result = analyse(args.data, study, method)
     if args.reports:
         result.report(args.reports / f"{study}-{method}.html")
@@ -83,8 +106,11 @@ if __name__ == "__main__":
     options = runner.parser(__doc__)
     options.add_argument("--reports", type=Path, help="also write each study's report to this folder")
     args = options.parse_args()
-    studies = ["nhefs", "rhc", "nsw-cps-att", "nsw-cps-ate", "jobcorps", "nmes"]
+    studies = ["nhefs", "rhc", "nsw-cps-att", "nsw-cps-ate", "jobcorps", "nmes", "orange-juice"]
     cases = [{"study": study, "method": method} for method in ("auto", "egm") for study in studies]
     runner.run(
-        "real", [*cases, {"study": "r-matching", "method": "matching"}], lambda **case: measure(args, **case), args
+        "real",
+        [*cases, {"study": "abstracts", "method": "auto"}, {"study": "r-matching", "method": "matching"}],
+        lambda **case: measure(args, **case),
+        args,
     )

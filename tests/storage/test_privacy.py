@@ -28,12 +28,13 @@ def cases(people):
         "arms": (people, {}),
         "dose": (people.assign(t=people["x1"] + rng.normal(size=ROWS)), {}),
         "groups": (people.assign(x_home=[f"zq{k}" for k in home], y=people["y"] + 3 * rng.normal(size=ROWS)[home]), {}),
+        "visits": (people.assign(name=[f"zq{k // 3}" for k in home]), {"cluster": "name", "covariates": "*"}),
         "text": (people.assign(x_note=remarks), {}),
         "matching": (people, {"method": dc.Matching(caliper=0.5, exact=["x_job"])}),
     }
 
 
-@pytest.mark.parametrize("case", ["arms", "dose", "groups", "text", "matching"])
+@pytest.mark.parametrize("case", ["arms", "dose", "groups", "visits", "text", "matching"])
 def test_shared_files_hold_no_id_no_rare_name_and_no_rows(people, case, tmp_path):
     data, options = cases(people)[case]
     result = run(data, id="name", **{"method": QUICK} | options)

@@ -109,6 +109,8 @@ def encode(
         if name in groupings and rows.cluster is not None and structure.nested(levels[name], rows.cluster):
             kept = [feature for feature in covariate.features if feature.kind in ("code", "missing")]
             covariate = replace(covariate, features=kept)
+        if name == reading.named.get("id"):  # however many rows share an id, it is not to be shown
+            covariate = replace(covariate, common=0)
         if name not in assigned:
             covariates[name] = covariate
 

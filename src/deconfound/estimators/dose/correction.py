@@ -138,8 +138,7 @@ class DoseCorrection:
         if self._fixed:
             # Fixed effects alone would count each group by the variance of its doses. A slope that varies with the
             # inverse of that variance counts them alike. One row's worth of the mean variance steadies a small group's.
-            doses = self.rows.t.clip(self.basis.points.min(), self.basis.points.max())
-            spread = self._fixed.fitted(self._fixed.within(doses) ** 2).clip(0)
+            spread = self._fixed.fitted(self.treatment_residual() ** 2).clip(0)
             inverse = 1 / (spread / (spread.mean() + 1e-300) + 1 - self._fixed.freedom() + 1e-2)
             columns.append(inverse[:, None] / (inverse.std() + 1e-3))
         if self.blanks:
