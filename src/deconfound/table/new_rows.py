@@ -42,11 +42,9 @@ def new_rows(data: Any, outline: Outline) -> NewRows:
     seen = survey(source, [], list(covariates) or source.columns[:1])
     known = {name: covariate.style for name, covariate in covariates.items()}
     categorical = {name for name in known if known[name] == parsing.LEVELS}
-    styles = parsing.styles_of(seen.sample, categorical, known, semicolons=source.semicolons)
-    seen = replace(
-        seen,
-        sample=parsing.with_numbers(seen.sample, {n: s for n, s in styles.items() if not _is_grouped(covariates[n])}),
-    )
+    styles = parsing.styles_of(seen.sample.select(list(known)), categorical, known, semicolons=source.semicolons)
+    measured = {name: style for name, style in styles.items() if not _is_grouped(covariates[name])}
+    seen = replace(seen, sample=parsing.with_numbers(seen.sample, measured))
 
     counts, examples, familiar = Counter[str](), dict[str, str](), []
     for batch in source.batches(list(covariates)) if seen.complete is None else [seen.complete]:

@@ -94,11 +94,16 @@ def lasso(present: sparse.csr_matrix, target: np.ndarray) -> np.ndarray:
         return coef
     scaled, target = present[:, usable].multiply(1 / spread[usable]).tocsc(), target - target.mean()
     threshold, noise = np.sqrt(2 * np.log(len(usable) + 1) / rows) * 0.9, target.std()
+    audible, residual = np.zeros(len(usable), bool), target
     for _ in range(3):  # once the loud words are fitted, fainter ones can be heard
-        chosen = np.flatnonzero(Lasso(threshold * noise, tol=1e-2).fit(scaled, target).coef_)
+        audible |= np.abs(residual @ scaled) > 0.7 * threshold * noise * rows  # the rest would only cost time
+        chosen = np.flatnonzero(audible)
+        if len(chosen):
+            chosen = chosen[Lasso(threshold * noise, tol=1e-2).fit(scaled[:, chosen], target).coef_ != 0]
         if not len(chosen):
             return coef
         relaxed = Lasso(0.1 * threshold * noise, tol=1e-3).fit(scaled[:, chosen], target)
-        noise = max((target - relaxed.predict(scaled[:, chosen])).std(), 0.05 * target.std())
+        residual = target - relaxed.predict(scaled[:, chosen])
+        noise = max(residual.std(), 0.05 * target.std())
     coef[usable[chosen]] = relaxed.coef_ / spread[usable[chosen]]
     return coef

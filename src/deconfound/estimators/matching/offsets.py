@@ -77,7 +77,8 @@ def offsets(study: Study, *, whole_model: bool, n_jobs: int | None) -> Offsets:
     grouped.check(study)
     study, place = _sorted(study)
     learners = [built_in(name) for name in ("splines", "trees", "linear")[: 3 if whole_model else 1]]
-    nuisance = fit_nuisance(study, learners, folds=FOLDS, repeats=1, n_jobs=n_jobs)
+    folds = FOLDS if count <= 50_000 else 2  # half of a large table trains well enough
+    nuisance = fit_nuisance(study, learners, folds=folds, repeats=1, n_jobs=n_jobs)
     (aipw, model), rows = corrected(study, nuisance, n_jobs), study.rows
     [arm], groups, fixed = aipw.treated, aipw.corrected.group_effects, FixedEffects.for_outcomes(rows)
     values, variance, noise = groups, 0.0, 1 / float(fixed.freedom().mean()) if fixed else 1.0
