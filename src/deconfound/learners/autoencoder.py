@@ -35,7 +35,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TwoRecipes)
     Attributes:
         code_size_: The size that was given or chosen.
 
-    Example:
+    Examples:
         >>> import deconfound as dc
         >>> data = dc.datasets.binary(300, 6).data
         >>> dc.Autoencoder(2, steps=100).fit_transform(data.filter(regex="^x")).shape
@@ -65,7 +65,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TwoRecipes)
         Returns:
             This transformer.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> x = dc.datasets.binary(300, 6).data.filter(regex="^x")
             >>> dc.Autoencoder(2, steps=100).fit(x).code_size_
@@ -142,7 +142,7 @@ class Autoencoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TwoRecipes)
         Returns:
             An array of rows by `code_size_`.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> x = dc.datasets.binary(300, 6).data.filter(regex="^x")
             >>> dc.Autoencoder(2, steps=100).fit(x).transform(x[:5]).shape

@@ -37,7 +37,7 @@ class PropensityNet(ClassifierMixin, TwoRecipes):
         classes_: The treatment's levels, in the order of the columns of `predict_proba`.
         n_parameters_: The size of one network.
 
-    Example:
+    Examples:
         >>> import deconfound as dc
         >>> data = dc.datasets.binary(300, 4).data
         >>> method = dc.Matching(on=dc.PropensityNet(steps=100))
@@ -60,7 +60,7 @@ class PropensityNet(ClassifierMixin, TwoRecipes):
         Returns:
             This classifier.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(300, 4).data
             >>> x, t = data.filter(regex="^x"), data["t"]
@@ -133,7 +133,7 @@ class PropensityNet(ClassifierMixin, TwoRecipes):
         Returns:
             An array of rows by `classes_`, each row summing to one.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(300, 4).data
             >>> x, t = data.filter(regex="^x"), data["t"]
@@ -152,7 +152,7 @@ class PropensityNet(ClassifierMixin, TwoRecipes):
         Returns:
             One of `classes_` for each row.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(300, 4).data
             >>> x, t = data.filter(regex="^x"), data["t"]

@@ -18,7 +18,7 @@ class TwoRecipes(BaseEstimator):
         Returns:
             An estimator that is not yet fitted.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> dc.CausalEGM.paper(steps=3000)
             CausalEGM(recipe='paper', steps=3000)

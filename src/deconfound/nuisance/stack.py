@@ -26,7 +26,7 @@ class Stack(BaseEstimator):
         folds: For cross-fitting. Five by default, three above 20,000 rows and two above 50,000.
         repeats: Of the split into folds. Two by default for up to 1,000 rows, and otherwise one.
 
-    Example:
+    Examples:
         >>> import deconfound as dc
         >>> data = dc.datasets.binary(500, 4).data
         >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["splines", "linear"], folds=3))

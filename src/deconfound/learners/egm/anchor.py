@@ -21,7 +21,6 @@ from deconfound.records import saved_as
 
 # These constants were chosen by held-out loss on the tuning tables; docs/causalegm.md has the ranges tried.
 SEARCH_COST = 0.8
-REACH = 1.25  # the splines may leave the linear fit this many times as far as they do on the training rows
 PRIOR_WEIGHT, PRIOR_SPREAD = 0.35, 0.17  # of the network, before the held-out rows are seen
 RAW_CELLS, RAW_COLUMNS = 40_000_000, 400  # of a raw matrix, the regressions read no more
 
@@ -44,7 +43,6 @@ class ShrunkSplines:
     linear: Linear
     splines: Splines
     factor: float
-    bounds: tuple[float, float]  # of the splines' departure from the linear fit
 
     @classmethod
     def fit(cls, task: Task) -> Self:
@@ -61,11 +59,11 @@ class ShrunkSplines:
             residual = task.y - (expit(fitted) if task.binary else fitted)
             noise = _variance_of_sum(task.weight * gap * residual, task.cluster) / information**2
             factor = max(1 - freedom * noise, 0.0)
-        return cls(linear, splines, float(factor), (float(REACH * gap.min()), float(REACH * gap.max())))
+        return cls(linear, splines, float(factor))
 
     def predict(self, x: np.ndarray, treatments: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
         for straight, bent in zip(self.linear.predict(x, treatments), self.splines.predict(x, treatments), strict=True):
-            yield straight + self.factor * (bent - straight).clip(*self.bounds)
+            yield straight + self.factor * (bent - straight)
 
 
 @dataclass(frozen=True)

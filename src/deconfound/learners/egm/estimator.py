@@ -46,7 +46,7 @@ class CausalEGM(TwoRecipes):
         history_: The training losses, by step.
         network_weights_: The networks' weight beside the anchor, for "outcome" and "treatment".
 
-    Example:
+    Examples:
         >>> import deconfound as dc
         >>> study = dc.datasets.binary(1000, 4)
         >>> x = study.data.filter(regex="^x")
@@ -98,7 +98,7 @@ class CausalEGM(TwoRecipes):
         Returns:
             This estimator.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(300, 4).data
             >>> x = data.filter(regex="^x")
@@ -139,7 +139,7 @@ class CausalEGM(TwoRecipes):
         Returns:
             Each row's latent code: the blocks z0, z1, z2 and z3, side by side.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(300, 4).data
             >>> x = data.filter(regex="^x")
@@ -160,7 +160,7 @@ class CausalEGM(TwoRecipes):
         Returns:
             Each row's expected outcome.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(300, 4).data
             >>> x = data.filter(regex="^x")
@@ -180,7 +180,7 @@ class CausalEGM(TwoRecipes):
         Returns:
             Each row's effect, with a column for each later arm if there are several.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(300, 4).data
             >>> x = data.filter(regex="^x")
@@ -205,7 +205,7 @@ class CausalEGM(TwoRecipes):
         Returns:
             The mean prediction over the rows of `X` at each dose.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(300, 4).data
             >>> x = data.filter(regex="^x")
@@ -225,7 +225,7 @@ class CausalEGM(TwoRecipes):
         Returns:
             Each row's chance of the second of two arms, of each of several arms, or its median dose.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(300, 4).data
             >>> x = data.filter(regex="^x")
@@ -248,7 +248,7 @@ class CausalEGM(TwoRecipes):
         Returns:
             An array of `n` rows by covariates, within the ranges that `fit` saw.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(300, 4).data
             >>> x = data.filter(regex="^x")
