@@ -2,13 +2,13 @@
 
 import numpy as np
 import pandas as pd
-from deconfound.report.plots import COLOURS
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 from sklearn.preprocessing import scale as standardise
 
 from benchmarks import data, runner
 from benchmarks.matching import embedding, pairs_of_rows, swiss_roll
+from deconfound.report.figures.canvas import COLOURS
 
 
 def curves(results, folder):

@@ -34,7 +34,7 @@ def quarters(values: np.ndarray, *, dated: bool = False, most: int = 4) -> tuple
     decimals = max(2 - int(np.floor(np.log10(np.diff(ends).min()))), 0) if len(ends) > 1 else 6
 
     def show(value: float) -> str:
-        return str(np.datetime64(int(value), "D")) if dated else f"{round(value, decimals):.15g}"
+        return str(np.datetime64(int(value), "D")) if dated else f"{round(value, decimals):z.15g}"
 
     def name(k: int, low: float, high: float) -> str:
         if low == high:

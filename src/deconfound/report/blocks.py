@@ -78,6 +78,11 @@ class Sheet:
         label, *numbers = [*row.cells, *[""] * (len(self.header) - len(row.cells))]
         return [label, *(MINUS.sub("\N{MINUS SIGN}", cell) for cell in numbers)]
 
+    def span(self, row: Row) -> int:
+        """The columns that the row's label may take: a heading runs over the empty cells after it."""
+        filled = [k for k, cell in enumerate(row.cells) if k and cell]
+        return min(filled, default=len(self.header)) if row.style == "head" else 1
+
     @property
     def widths(self) -> list[int]:
         """Of the columns, in letters."""

@@ -32,11 +32,12 @@ def latex(sheet: Sheet) -> bytes:
     top, body, wide = [r"\toprule", header + r" \\", r"\midrule"], [], sum(sheet.widths[1:]) > MOST_LETTERS
     long = len(sheet.rows) > MOST_FLOATING
     for row in sheet.rows:
-        label, *cells = sheet.cells(row)
+        (label, *cells), span = sheet.cells(row), sheet.span(row)
         cells = [_stacked(printable(cell).replace(" (", "\n(", wide), "r", "t") for cell in cells]
-        body.append(
-            " & ".join([r"\raggedright " * long + r"\quad " * (row.style == "sub") + _escaped(label), *cells]) + r" \\"
-        )
+        label = r"\raggedright " * long + r"\quad " * (row.style == "sub") + _escaped(label)
+        if span > 1 and len(row.cells[0]) < sum(sheet.widths[1:span]):
+            label, cells = rf"\multicolumn{{{span}}}{{@{{}}l}}{{{label}}}", cells[span - 1 :]
+        body.append(" & ".join([label, *cells]) + r" \\")
     caption = rf"\caption{{{_escaped(sheet.title)}}}\label{{tab:{sheet.name.replace('/', ':')}}}"
     numbers, note = (
         "r" * (len(sheet.header) - 1),

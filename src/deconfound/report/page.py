@@ -19,4 +19,5 @@ def page(blocks: list[Block]) -> bytes:
     loader = PackageLoader("deconfound.report", ".")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     environment.filters |= {"base64": lambda content: b64encode(content).decode(), "unbroken": _unbroken}
+    environment.tests["intervals"] = lambda heading: "% CI" in heading
     return environment.get_template("report.html").render(blocks=blocks).encode(errors="replace")

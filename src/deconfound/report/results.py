@@ -69,9 +69,14 @@ def _measure_row(
         cells = [needed(lines[name], own["estimate"]) if name in lines else "" for name in shown]
         return f"Number needed to treat for one {'more' if own['estimate'] > 0 else 'fewer'} event", cells
     form = "ratio" if "ratio" in measure else "points" if risks else ""
-    cells = [with_interval(lines[name], form, error) if name in lines else "" for name in shown]
+
+    def cell(line: dict[str, Any]) -> str:
+        certain = measure == "risk" and not 1e-6 < line["estimate"] < 1 - 1e-6  # its interval would mean nothing
+        return with_interval(line | {"ci_low": np.nan} if certain else line, form, error) or "not defined"
+
+    cells = [cell(lines[name]) if name in lines else "" for name in shown]
     unit = ", %" if measure == "risk" else ", percentage points" * (form == "points")
-    return measure.capitalize() + unit, [*cells, p_value(own["p_value"])]
+    return measure.capitalize() + unit, cells + [p_value(own["p_value"])] * analysis.has_interval
 
 
 def main_results(analysis: Analysis) -> Sheet:
@@ -80,7 +85,11 @@ def main_results(analysis: Analysis) -> Sheet:
     found: dict[tuple[str, int], dict[str, Any]] = {}
     for line in sorted(table.to_dict("records"), key=lambda line: line["analysis"] != "adjusted"):
         found.setdefault((line["measure"], line["arm"]), {})[line["analysis"]] = line
-    errors = table[table["analysis"] == "adjusted"].groupby("measure")["std_error"].max()  # which set the digits
+    errors = (
+        table[table["analysis"] == ("adjusted" if analysis.has_interval else "crude")]
+        .groupby("measure")["std_error"]
+        .max()
+    )  # which set the digits
     worded = {
         key: _measure_row(analysis, key[0], lines, shown, errors[key[0]])
         for key, lines in found.items()
@@ -112,7 +121,9 @@ def main_results(analysis: Analysis) -> Sheet:
     header = ["", "Events / rows" if "events" in counts else "Rows"]
     header += [ANALYSES[name] + f"\n({level} CI)" * (analysis.has_interval or name != "adjusted") for name in shown]
     title = f"Effect of {treatment_of(outline)} on {outcome_of(outline)}"
-    return Sheet("table2", title, table2(analysis), [*header, "p"], rows, _results_note(analysis, table))
+    return Sheet(
+        "table2", title, table2(analysis), header + ["p"] * analysis.has_interval, rows, _results_note(analysis, table)
+    )
 
 
 def _results_note(analysis: Analysis, table: pd.DataFrame) -> str:
@@ -120,7 +131,8 @@ def _results_note(analysis: Analysis, table: pd.DataFrame) -> str:
     used = tally(analysis).frame["used"].sum()
     event = outline.outcome.levels and outline.outcome.levels[outline.outcome.chosen]
     notes = {
-        f"Adjusted: the {analysis.provenance.kind} estimate, {population_of(analysis)}, with its p-value.": True,
+        f"Adjusted: the {analysis.provenance.kind} estimate, {population_of(analysis)}.": True,
+        "Each p-value tests the adjusted estimate against no effect.": analysis.has_interval,
         f"An arm's adjusted {analysis.answer.crude.quantity} is what that whole population would have in the arm.": (
             outline.treatment.levels
         ),
@@ -201,6 +213,7 @@ def subgroup_table(analysis: Analysis, tables: list[pd.DataFrame]) -> Sheet:
     notes = {
         f"Estimates are adjusted. Intervals are simultaneous over one variable's subgroups{' and the arms' * several}; "
         "nothing allows for looking at several variables.": True,
+        "The tests allow for there being several arms, by Bonferroni's rule.": several,
         "Each slope is averaged over the whole study's doses.": not arms,
         "An effect can be the same in all subgroups on one scale, and differ on another.": "ratio" in frame,
         "A subgroup with no estimate has too few rows.": frame["estimate"].isna().any(),

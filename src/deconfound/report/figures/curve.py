@@ -30,7 +30,8 @@ def curve(analysis: Analysis) -> Figure:
     axes.set_yticks([tick for tick in axes.get_yticks() if low <= tick <= high])
     axes.set_ylim(low - 0.1 * (high - low), high)  # room for the doses, which must not hide the band
     bars = overlap.histogram(analysis).frame
-    heights, below = 0.1 * bars["share"] / bars["share"].max(), axes.get_xaxis_transform()
+    tallest = bars["share"][int(lowest is not None) :].max()  # a mass at the lowest dose would flatten the rest
+    heights, below = 0.1 * (bars["share"] / tallest).clip(upper=1), axes.get_xaxis_transform()
     axes.bar(bars["low"], heights, bars["high"] - bars["low"], align="edge", color=GREY, alpha=0.45, transform=below)
     axes.set_xlabel(label(f"{treatment_of(outline)} (bars: the doses received)"))
     quantity = f"Risk of {event_of(outline)}" if form_of(analysis) else f"Mean {event_of(outline)}"

@@ -93,7 +93,7 @@ def forest(lines: Sequence[Line], form: str, title: str, heading: str, reference
 
 
 def _heading(analysis: Analysis, joint: bool) -> str:
-    return "Estimate" + f" ({'joint ' * joint}{percent(analysis.outline.spec.level)} CI)" * analysis.has_interval
+    return f"Estimate ({'joint ' * joint}{percent(analysis.outline.spec.level)} CI)"
 
 
 def effects(analysis: Analysis) -> Figure:
@@ -109,10 +109,12 @@ def effects(analysis: Analysis) -> Figure:
 def subgroups(analysis: Analysis, tables: list[pd.DataFrame], scale: str = "difference") -> Figure:
     outline, several, lines = analysis.outline, len(analysis.contrasts) > 1, []
     for table in tables:
+        name = named(outline, table.attrs["by"])
+        lines += [Line(f"By {name}")] * several
         for contrast, part in table.groupby("contrast", sort=False):
             p = p_value(part.iloc[0].get("p_interaction" + "_ratio" * (scale == "ratio"), np.nan))
             test = f"interaction p {p.replace('<', '< ') if '<' in p else '= ' + p}" * bool(p)
-            lines.append(Line(named(outline, table.attrs["by"]) + f": {contrast}" * several, aside=test))
+            lines.append(Line(str(contrast) if several else name, aside=test))
             lines += [
                 Line(each["group"], ratio_of(each) if scale == "ratio" else each) for each in part.to_dict("records")
             ]
