@@ -35,7 +35,13 @@ MAIN_FIGURES = {
     "curve": "The dose-response curve",
     "survival": "The risk over time, before and after adjustment",
 }
-CONCERNS = {"unbalanced", "benchmark_erases", "benchmark_widens", "refuted"}  # worth a place on the first screen
+CONCERNS = {
+    "arm_absent",
+    "unbalanced",
+    "benchmark_erases",
+    "benchmark_widens",
+    "refuted",
+}  # worth a place on the first screen
 
 
 def _picture(name: str, title: str, *arguments: Any, note: str = "") -> Picture:
@@ -228,7 +234,9 @@ def _section(parts: list[Part], analyses: list[Analysis]) -> list[Block]:
 
 def _concerns(analysis: Analysis) -> list[str]:
     """What the checks found against the estimate, besides the warnings."""
-    questions: list[Callable] = [] if is_experiment(analysis) else [balance.balance, sensitivity.sensitivity]
+    questions: list[Callable] = (
+        [] if is_experiment(analysis) else [overlap.overlap, balance.balance, sensitivity.sensitivity]
+    )
     lines = []
     questions.append(partial(_asked, name="refute"))
     for question in questions:

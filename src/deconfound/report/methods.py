@@ -77,6 +77,9 @@ def _further(analysis: Analysis, shown: set[str]) -> list[Finding]:
         "sensitivity": finding("sensitivity_bounded", e_value=risks),
         "negative_controls": finding("controls_checked", names=list(outline.spec.negative_controls)),
         "heterogeneity": finding("heterogeneity_tested"),
+        "effect_by": finding("modifier_smoothed"),
+        "best_linear": finding("modifiers_regressed"),
+        "policy": finding("policy_valued"),
         "refute": finding("refitted"),
     }
     return steps + [step for name, step in applies.items() if name in shown]

@@ -19,7 +19,7 @@ class Checks(Base):
             `covariate, before, after`: standardised differences, or correlations with a dose. Levels that fewer than
             five rows share are pooled.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(500, 4).data
             >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
@@ -34,7 +34,7 @@ class Checks(Base):
         Returns:
             Propensity scores and effective sizes by arm, or support by dose.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(500, 4).data
             >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
@@ -54,7 +54,7 @@ class Checks(Base):
         Returns:
             Bounds and their intervals for each scenario, the robustness value, and for a risk ratio the E-value.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(500, 4).data
             >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
@@ -76,7 +76,7 @@ class Checks(Base):
         Returns:
             Each refit's estimate, what was `expected`, and whether it `passed`.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(500, 4).data
             >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
@@ -93,7 +93,7 @@ class Checks(Base):
         Returns:
             The calibration slope, the rank-weighted effect, and the effect in each fifth of the predictions.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(500, 4).data
             >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
@@ -113,7 +113,7 @@ class Checks(Base):
             ratio_low, ratio_high, p_interaction_ratio`. Then the rows and events in the arm and in the control. The
             intervals hold for all groups at once.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(500, 4).data
             >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
@@ -133,7 +133,7 @@ class Checks(Base):
         Returns:
             Each covariate's share in each block.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(500, 4).data
             >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["egm", "linear"], folds=2, repeats=1))

@@ -25,7 +25,7 @@ class Documents:
         Returns:
             The text that `print(result)` shows.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(500, 4).data
             >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
@@ -40,7 +40,7 @@ class Documents:
         Returns:
             A dictionary that is ready for JSON, with None for any number that does not exist.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(500, 4).data
             >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
@@ -55,7 +55,7 @@ class Documents:
         Args:
             path: The file to write or replace.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(500, 4).data
             >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
@@ -76,7 +76,7 @@ class Documents:
         Returns:
             The files' paths.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(500, 4).data
             >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
@@ -97,7 +97,7 @@ class Documents:
             rows: Whether to keep values row by row, for `scores()`, `matches`, new subgroups and the like. By default
                 the file holds the estimates, the summary tables and the models, and no one's data.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(500, 4).data
             >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))

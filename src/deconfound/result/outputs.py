@@ -28,7 +28,7 @@ class Outputs(Documents, Checks):
             `variable, level`, a column of text for each arm, and `smd_before, smd_after`: standardised differences, or
             correlations with a dose. `attrs["rows"]` has the arms' sizes, and `attrs["note"]` the table's footnote.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(500, 4).data
             >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
@@ -44,7 +44,7 @@ class Outputs(Documents, Checks):
             `analysis` and the columns of `effects`, whose rows are joined by the number needed to treat, or by the
             ratio of means for an outcome that is never negative.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(500, 4).data
             >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
@@ -65,7 +65,7 @@ class Outputs(Documents, Checks):
         Returns:
             A matplotlib figure.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(500, 4).data
             >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))

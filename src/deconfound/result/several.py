@@ -18,7 +18,7 @@ class Results(Documents, Mapping[str, Result]):
 
     `summary`, `to_dict`, `report`, `export` and `save` are as for one outcome, and cover them all.
 
-    Example:
+    Examples:
         >>> import deconfound as dc
         >>> data = dc.datasets.binary(500, 4).data.assign(high=lambda table: table["y"] > 1)
         >>> results = dc.estimate(data, "t", ["y", "high"], "x*", method=dc.Stack(["linear"]))
@@ -48,7 +48,7 @@ class Results(Documents, Mapping[str, Result]):
     def refute(self) -> pd.DataFrame:
         """Each outcome's `refute()`, under an `outcome` column.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(300, 4).data.assign(high=lambda table: table["y"] > 1)
             >>> len(dc.estimate(data, "t", ["y", "high"], "x*", method=dc.Stack(["linear"], repeats=1)).refute())
@@ -62,7 +62,7 @@ class Results(Documents, Mapping[str, Result]):
     def plot(self) -> "Figure":
         """Each outcome's effect, with its own interval and the one that holds for all.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(300, 4).data.assign(high=lambda table: table["y"] > 1)
             >>> figure = dc.estimate(data, "t", ["y", "high"], "x*", method=dc.Stack(["linear"])).plot()

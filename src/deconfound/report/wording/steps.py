@@ -125,6 +125,12 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "2010).",
     "heterogeneity_tested": "We tested whether the effect varies between rows by regressing held-out scores on "
     "predicted effects.",
+    "modifier_smoothed": "To show how the effect varies with a covariate, we projected the scores on a spline or the "
+    "levels of it (Semenova and Chernozhukov 2021).",
+    "modifiers_regressed": "The best linear summary of the effect is the regression of the scores on the chosen "
+    "columns "
+    "(Semenova and Chernozhukov 2021).",
+    "policy_valued": "The policy was valued by the scores of held-out rows.",
     "refitted": "We refitted the method with a shuffled treatment, with a random covariate, and on subsets of "
     "the rows.",
     "software": "The analysis used deconfound {version}, with the random seed {seed}.",
