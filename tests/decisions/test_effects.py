@@ -45,7 +45,7 @@ def test_several_arms_have_columns_of_their_own(offers):
     _, gains, result = offers
     table = result.individual_effects()
     for arm in ("letter", "call"):
-        assert within(table[f"estimate_{arm}"], gains[arm], table[f"std_error_{arm}"], 4)
+        assert gains[arm].between(table[f"ci_low_{arm}"], table[f"ci_high_{arm}"]).mean() > 0.75
     slopes = result.best_linear(["x1", "x2"]).set_index(["contrast", "term"])
     assert within(slopes["estimate"], [1, 0, 1, 0, 1, 0], slopes["std_error"])
     assert result.effect_by("x1", at=[0, 1])["contrast"].tolist() == ["call vs none"] * 2 + ["letter vs none"] * 2

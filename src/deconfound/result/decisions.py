@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from deconfound.diagnostics.effect_errors import ErrorModel, errors_of
+from deconfound.diagnostics.effect_errors import ErrorModel, errors_of, std_errors
 from deconfound.diagnostics.peers import PeerModel, peers_of
 from deconfound.errors import DeconfoundError
 from deconfound.estimators.fit import Predictor
@@ -27,11 +27,13 @@ def _number(name: str, value: Any) -> float:
     return float(value)
 
 
-def _answers(predictor: Predictor, errors: ErrorModel | None, peers: PeerModel | None, x: np.ndarray) -> np.ndarray:
+def _answers(
+    predictor: Predictor, errors: tuple[ErrorModel, ...], peers: PeerModel | None, x: np.ndarray
+) -> np.ndarray:
     """Effects, their standard errors, and whether the row has peers in every arm."""
     effects = predictor.effects(x)
-    std_errors = errors(x, effects) if errors else np.full(effects.shape, np.nan)
-    return np.hstack([effects, std_errors, peers(x).all(1, keepdims=True) if peers else np.ones((len(x), 1))])
+    spreads = std_errors(errors, x) if errors else np.full(effects.shape, np.nan)
+    return np.hstack([effects, spreads, peers(x).all(1, keepdims=True) if peers else np.ones((len(x), 1))])
 
 
 class Decisions(Base):
@@ -68,7 +70,7 @@ class Decisions(Base):
             answers[roster.included] = np.where(by_row.scores.rows.observed[:, None], own, np.nan)
             return self._effects_table(answers, roster.ids, roster.index)
         predictor, new = analysis.predictor(), self._new_rows(data)
-        ask = partial(_answers, predictor, errors_of(analysis).model, peers_of(analysis).model)
+        ask = partial(_answers, predictor, errors_of(analysis).models, peers_of(analysis).model)
         answers = for_all_rows("Predicting", new.design, ask, width, analysis.n_jobs)
         answers[:, -1] *= new.familiar
         return self._effects_table(answers, ids_of(new, analysis.outline), new.source.index)

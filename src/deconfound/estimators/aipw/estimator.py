@@ -10,6 +10,7 @@ from deconfound.estimators import grouped
 from deconfound.estimators.aipw.correction import AIPW
 from deconfound.estimators.aipw.predictor import ArmPredictor, Shrinkage
 from deconfound.estimators.blank_scores import blanks_of, hidden_confounding
+from deconfound.estimators.by_fold import fold_effects
 from deconfound.estimators.crude import crude
 from deconfound.estimators.fit import Answer, Fit
 from deconfound.estimators.grouped import GroupEffects
@@ -94,11 +95,6 @@ def corrected(study: Study, nuisance: Nuisance, n_jobs: int | None) -> tuple[AIP
     )
 
 
-def _fold_effects(predictor: ArmPredictor, nuisance: Nuisance, fold: int, x: np.ndarray) -> np.ndarray:
-    outcome, treatment = (each.ensemble((0, fold)) for each in (nuisance.outcome, nuisance.treatment))
-    return replace(predictor, outcome=outcome, treatment=treatment).effects(x)
-
-
 def fit_aipw(study: Study, nuisance: Nuisance, n_jobs: int | None) -> Fit:
     (aipw, predictor), rows, scale = corrected(study, nuisance, n_jobs), study.rows, nuisance.units.scale
     means, control, treated = aipw.means(), aipw.control, aipw.treated
@@ -129,5 +125,5 @@ def fit_aipw(study: Study, nuisance: Nuisance, n_jobs: int | None) -> Fit:
         nuisance=nuisance,
         egm=nuisance.egm,
         probe=partial(nuisance.probe, study),
-        fold_effects=partial(_fold_effects, predictor, nuisance),
+        fold_effects=partial(fold_effects, predictor, nuisance),
     )

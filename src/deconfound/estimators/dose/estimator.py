@@ -9,6 +9,7 @@ import numpy as np
 from deconfound.errors import DeconfoundError
 from deconfound.estimators import grouped
 from deconfound.estimators.blank_scores import blanks_of, hidden_confounding
+from deconfound.estimators.by_fold import fold_effects
 from deconfound.estimators.crude import crude
 from deconfound.estimators.dose.correction import DoseCorrection, Rivals
 from deconfound.estimators.dose.predictor import DosePredictor
@@ -138,5 +139,12 @@ def fit_dose(study: Study, nuisance: Nuisance, n_jobs: int | None) -> Fit:
     means = [Means.of_slope(curve.slope)]
     answer = Answer(means, crude(outline, rows), steps, findings, curve=curve, learners=nuisance.table())
     return Fit(
-        answer, scores, predictor, effects, nuisance=nuisance, egm=nuisance.egm, probe=partial(nuisance.probe, study)
+        answer,
+        scores,
+        predictor,
+        effects,
+        nuisance=nuisance,
+        egm=nuisance.egm,
+        probe=partial(nuisance.probe, study),
+        fold_effects=partial(fold_effects, predictor, nuisance),
     )
