@@ -70,3 +70,19 @@ def test_questions_that_do_not_apply_are_refused(steeper, constant):
             ask()
     with pytest.raises(dc.DeconfoundError, match="discrete"):
         constant[1].shift(add=1)
+
+
+def test_a_shift_in_a_survival_study_allows_for_censoring():
+    data, rng = doses(lambda d, t: 0), np.random.default_rng(1)
+
+    def rate(t):
+        return np.exp(0.4 * t + 0.3 * data["x1"] - 0.5)
+
+    event, lost = rng.exponential(1 / rate(data["t"])), rng.exponential(1, len(data))
+    table = run(data.assign(y=event < lost, time=np.minimum(event, lost)), time="time", horizon=1).shift(add=0.5)
+    today, moved = (1 - np.exp(-rate(data["t"] + add)).mean() for add in (0, 0.5))
+    assert close(table, moved - today)
+    assert close(table[table["contrast"] == "risk: as observed"].reset_index(), today)
+    assert not close(
+        table[table["contrast"] == "risk: as observed"].reset_index(), ((event < lost) & (event < 1)).mean()
+    )

@@ -82,7 +82,15 @@ def estimate(
     with working(scheduler):
         settings, digest = flags.settings("estimate", given, spec, ("data", "treatment", "outcome", "covariates"))
         printed = _analyse(
-            settings, out, as_json, force, refute=refute, save_rows=save_rows, digest=digest, questions=questions
+            settings,
+            out,
+            as_json,
+            force,
+            refute=refute,
+            save_rows=save_rows,
+            digest=digest,
+            questions=questions,
+            formats=flags.split(formats or []),
         )
     _show(printed, out)
 
@@ -97,10 +105,12 @@ def _analyse(
     save_rows: bool = False,
     digest: str | None = None,
     questions: dict[str, Any] | None = None,
+    formats: list[str] | None = None,
 ) -> str:
     from deconfound import api
     from deconfound.cli import decisions, outputs
 
+    formats = outputs.check_formats(formats, out)
     asked = decisions.questions(settings["data"], **{name: each for name, each in (questions or {}).items() if each})
     with outputs.claimed(out, settings["data"], force=force) if out else nullcontext():
         result = api.estimate(**settings)
@@ -113,7 +123,7 @@ def _analyse(
             facts["refute"] = result.refute().attrs["verdict"]
             words += f"\n\n{facts['refute']}"
         if out:
-            private = outputs.write_folder(result, out, settings["data"], save_rows=save_rows)
+            private = outputs.write_folder(result, out, settings["data"], save_rows=save_rows, formats=formats)
             print(f"These files hold rows, so share them only as you would the data: {private}.", file=sys.stderr)
     return json.dumps(facts, indent=2) if as_json else as_flags(result.summary()) + words
 

@@ -4,7 +4,7 @@ import json
 import math
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from operator import methodcaller
@@ -159,22 +159,18 @@ def policy_text(policy: Policy, evaluated: pd.DataFrame | None, *, as_json: bool
 
 
 def write_policy(result: Result, policy: Policy, evaluated: pd.DataFrame | None, folder: Path, *, rows: bool) -> None:
-    """Draft every file, then move them all into place."""
-    from deconfound.report.contents import contents as report
-    from deconfound.report.page import page
+    from deconfound.report.figures import rendered
+    from deconfound.report.page import Page
 
     tables = {"policy": policy.value, "gain_curve": policy.gain_curve(), "assignments": policy._own_assignments()}
     tables |= {} if evaluated is None else {"evaluation": evaluated}
-    contents = {
+    contents: dict[str, Any] = {
         "policy.deconfound": policy._to_bytes(rows=rows),
         "policy.txt": f"{policy.rules}\n".encode(),
-        "policy.html": page(report(result._analysis)),
+        "policy.html": Page(result._analysis).html().encode(),
+        "gain_curve.svg": rendered(policy.plot(), "svg"),
     }
-    writers: dict[str, Callable[[Path], object]] = {"gain_curve.svg": partial(policy.plot().savefig, format="svg")}
-    writers |= {name: partial(Path.write_bytes, data=content) for name, content in contents.items()}
-    writers |= {f"{name}.csv": partial(files.write_csv, table) for name, table in tables.items()}
-    with ExitStack() as stack:
-        for name, write in writers.items():
-            write(stack.enter_context(files.replacing(folder / name)))
-    for name in set(POLICY_FILES) - set(writers):
+    contents |= {f"{name}.csv": partial(files.write_csv, table) for name, table in tables.items()}
+    files.write_all({folder / name: content for name, content in contents.items()}, inputs=[policy._input])
+    for name in set(POLICY_FILES) - set(contents):
         (folder / name).unlink(missing_ok=True)

@@ -51,7 +51,7 @@ class _Mover:
         origin = analysis.origin("shift()")
         assert origin.fit.nuisance
         self.analysis, self.nuisance, self.design = analysis, origin.fit.nuisance, origin.study.design
-        self.scores, self.rows = origin.fit.scores, origin.study.rows
+        self.scores, self.rows = origin.fit.scores, origin.fit.scores.rows
         rows, self.doses = self.rows, analysis.dose_response().basis
         self.share, self.weight = rows.weight / rows.weight.sum(), rows.weight * self.scores.response
         self.fixed = None if rows.groups is None else FixedEffects(rows.groups, self.weight)

@@ -9,6 +9,7 @@ effects; for indicators of subgroups, that normalises the weights within each.
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -52,6 +53,10 @@ class Joint:
         }
 
 
+def _dense(matrix: Any) -> np.ndarray:
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
 def _inverse(matrix: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """The pseudo-inverse, in units where the rows have the sizes `left` and the columns `right`."""
     left, right = (1 / np.where(size > 0, size, np.inf) for size in (left, right))
@@ -63,29 +68,31 @@ class Projection:
 
     def __init__(self, scores: Scores, basis: np.ndarray | sparse.sparray) -> None:
         rows, control, treated = scores.rows, scores.control, scores.treated
-        self.scores, self._basis = scores, sparse.csc_array(basis, dtype=float)
+        self.scores, self._sparse = scores, sparse.issparse(basis)
+        self._basis = sparse.csc_array(basis, dtype=float) if self._sparse else np.asarray(basis, float)
         self._fixed, self._share = FixedEffects.for_outcomes(rows), rows.weight * scores.population
-        gram = (self._basis.T @ self._times(self._share)).toarray()
+        gram = _dense(self._basis.T @ self._times(self._share))
         self._to_terms = _inverse(gram, np.sqrt(np.diag(gram)), np.sqrt(np.diag(gram)))
         # First the control's level, then each arm's difference from it.
         self._regressors = self._times(rows.observed, *(scores.received[:, arm] * rows.observed for arm in treated))
         own = scores.riesz[:, control]
         self._instruments = self._times(own, *(scores.riesz[:, arm] - own for arm in treated))
-        self._weighted = sparse.csr_array(self._instruments.T * rows.weight)
-        sizes = [np.sqrt(rows.weight @ each.power(2)) for each in (self._instruments, self._regressors)]
+        self._weighted = (sparse.csr_array if self._sparse else np.asarray)(self._instruments.T * rows.weight)
+        sizes = [np.sqrt(rows.weight @ each**2) for each in (self._instruments, self._regressors)]
         if self._fixed:
-            columns = (self._regressors[:, [j]].toarray()[:, 0] for j in range(self._regressors.shape[1]))
+            columns = (_dense(self._regressors[:, [j]])[:, 0] for j in range(self._regressors.shape[1]))
             moments = np.stack([self._weighted @ self._within(column) for column in columns], 1)
         else:
-            moments = (self._weighted @ self._regressors).toarray()
+            moments = _dense(self._weighted @ self._regressors)
         self._to_shifts = _inverse(moments, *sizes)
         # A term has no contrast if, say, no group holds both of its arms.
         strength = np.abs(np.diag(moments)) / (sizes[0] * sizes[1] + 1e-300)
         self.identified = strength.reshape(-1, len(gram))[1:].min(0) > 1e-6
         self.coef, self._deviation, self._residual = self._solve(scores.predicted, scores.residual)
 
-    def _times(self, *factors: np.ndarray) -> sparse.csc_array:
-        return sparse.hstack([self._basis * factor.astype(float)[:, None] for factor in factors], "csc")
+    def _times(self, *factors: np.ndarray) -> Any:
+        blocks = [self._basis * factor.astype(float)[:, None] for factor in factors]
+        return sparse.hstack(blocks, "csc") if self._sparse else np.hstack(blocks)
 
     def _within(self, values: np.ndarray) -> np.ndarray:
         return (self._fixed.within(values) if self._fixed else values) * self.scores.rows.observed

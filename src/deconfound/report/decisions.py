@@ -11,14 +11,15 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from deconfound.analysis import Analysis, Table
 from deconfound.decisions import modifiers
 from deconfound.decisions.plan import Appraisal
 from deconfound.diagnostics.effect_errors import errors_of
 from deconfound.errors import DeconfoundError, require_choice
-from deconfound.report.figures.canvas import BLUE, COLOURS, GREY, STYLES, canvas, label, legend
+from deconfound.inference.intervals import quantile
+from deconfound.report.figures.canvas import BLUE, COLOURS, GREY, STYLES, canvas, label, legend, percentages
+from deconfound.report.names import named, quantity_of, relabelled, treatment_of
 from deconfound.report.wording import sentence
 from deconfound.table.spec import as_names, plain
 from deconfound.table.study import Outline
@@ -34,18 +35,9 @@ class Asked(NamedTuple):
     draw: Callable[[], Figure]
 
 
-def _name(outline: Outline, column: str) -> str:
-    return label(outline.labels.get(column, column), 30)
-
-
-def _outcome(outline: Outline) -> str:
-    risk = bool(outline.outcome.levels) or outline.spec.time is not None
-    return "risk of " * risk + _name(outline, outline.outcome.name)
-
-
-def _effect(outline: Outline) -> str:
-    per = "" if outline.treatment.levels else f"\nper unit of {_name(outline, outline.treatment.name)}"
-    return f"Change in {_outcome(outline)}{per}"
+def _effect(outline: Outline, width: int = 36) -> str:
+    per = "" if outline.treatment.levels else f" per unit of {treatment_of(outline)}"
+    return label(f"Change in {quantity_of(outline)}{per}", width, 3)
 
 
 def _percent(outline: Outline) -> str:
@@ -53,12 +45,12 @@ def _percent(outline: Outline) -> str:
 
 
 def _forest(outline: Outline, table: pd.DataFrame, names: Any, measure: str) -> Figure:
-    figure, [axes] = canvas(1.3 + 0.28 * len(table))
+    figure, [axes] = canvas(1.2 + 0.3 * len(table))
     places = -np.arange(len(table))
     axes.axvline(0, color=GREY, linewidth=0.8)
     axes.hlines(places, table["ci_low"], table["ci_high"], BLUE, linewidth=2)
     handles = axes.plot(table["estimate"], places, "o", color=BLUE)
-    axes.set_yticks(places, [label(name, 36) for name in names])
+    axes.set_yticks(places, [label(relabelled(outline, name), 28) for name in names])
     axes.set(xlabel=measure, ylim=(0.4 - len(table), 0.6))
     legend(figure, handles, [f"estimate and {_percent(outline)} interval"])
     return figure
@@ -76,13 +68,13 @@ def _band(axes: Axes, along: Any, curve: pd.DataFrame, colour: str, style: str =
 def _effect_by(outline: Outline, table: pd.DataFrame) -> Figure:
     name, several = table.columns[0], "contrast" in table
     if table["slope"].isna().all():
-        names = f"{outline.labels.get(name, name)} = " + table[name].astype(str)
-        return _forest(outline, table, names + " / " + table["contrast"] if several else names, _effect(outline))
-    figure, [axes] = canvas(3.4)
+        names = f"{name} = " + table[name].astype(str)
+        return _forest(outline, table, names + " / " + table["contrast"] if several else names, _effect(outline, 40))
+    figure, [axes] = canvas()
     axes.axhline(0, color=GREY, linewidth=0.8)
     parts = dict(list(table.groupby("contrast", sort=False))) if several else {"estimate": table}
     drawn = [_band(axes, part[name], part, *look) for part, *look in zip(parts.values(), cycle(COLOURS), cycle(STYLES))]
-    axes.set(xlabel=_name(outline, name), ylabel=_effect(outline))
+    axes.set(xlabel=label(named(outline, name)), ylabel=_effect(outline))
     names = [*map(label, parts), f"{_percent(outline)} interval", "band"]
     legend(figure, [each[0] for each in drawn] + drawn[0][1:], names)
     if table[name].dtype.kind == "M":
@@ -94,35 +86,35 @@ def _best_linear(outline: Outline, table: pd.DataFrame) -> Figure:
     slopes = table[table["term"] != "intercept"]
     table = slopes if len(slopes) else table
     names = table["term"] + " / " + table["contrast"] if "contrast" in table else table["term"]
-    return _forest(outline, table, names, "Change in the effect, per unit of the term")
+    return _forest(outline, table, names, "Change in the effect per unit")
 
 
 def _move(outline: Outline, table: pd.DataFrame) -> Figure:
-    return _forest(outline, table[:1], [table["contrast"][0].partition(": ")[2]], f"Change in {_outcome(outline)}")
+    return _forest(
+        outline, table[:1], [table["contrast"][0].partition(": ")[2]], label(f"Change in {quantity_of(outline)}", 40)
+    )
 
 
 def _value(outline: Outline, table: pd.DataFrame) -> Figure:
     names = table["contrast"][:-1].str.removeprefix("policy ").str.replace("treating everyone with", "all")
-    return _forest(outline, table[:-1], names, f"Change in {_outcome(outline)} under\nthe policy, net of costs")
+    return _forest(outline, table[:-1], names, label(f"Change in {quantity_of(outline)}, net of costs", 40, 3))
 
 
 def _gain_curve(outline: Outline, curve: pd.DataFrame) -> Figure:
-    figure, [axes] = canvas(3.4)
+    figure, [axes] = canvas()
     axes.axhline(0, color=GREY, linewidth=0.8)
     handles, end = _band(axes, curve["share"], curve, BLUE), curve[curve["supported"]].iloc[-1]
     handles += axes.plot([0, end["share"]], [0, end["estimate"]], "--", color=GREY, linewidth=1)
     axes.set(xlabel="Share of the rows treated, the most promising first", xlim=(0, 1))
-    axes.set_ylabel(f"Gain in {_outcome(outline)}\nper row, net of costs")
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.set_ylabel(label(f"Gain in {quantity_of(outline)} per row, net of costs", 36, 3))
+    percentages(axes.xaxis)
     legend(figure, handles, ["held out", f"{_percent(outline)} interval", "band", "at random"])
     return figure
 
 
 def _individual_effects(analysis: Analysis) -> Figure:
-    from deconfound.inference.intervals import quantile
-
     outline, effects, own = analysis.outline, analysis.by_row("This figure").effects, errors_of(analysis).own
-    figure, [axes] = canvas(3.4)
+    figure, [axes] = canvas()
     axes.axhline(0, color=GREY, linewidth=0.8)
     handles, arms, bands = [], sorted(analysis.contrasts), []
     for arm, colour, style in zip(analysis.contrasts, cycle(COLOURS), cycle(STYLES)):
@@ -138,7 +130,7 @@ def _individual_effects(analysis: Analysis) -> Figure:
                 axes.fill_between(along, middle - margin, middle + margin, color=colour, alpha=0.2, linewidth=0)
             )
     axes.set(xlabel="Rows, from the lowest estimated effect to the highest", ylabel=_effect(outline), xlim=(0, 1))
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    percentages(axes.xaxis)
     names = [*map(label, analysis.contrasts.values())] + [f"typical {_percent(outline)} interval"] * bool(bands)
     legend(figure, handles + bands[:1], names)
     return figure
@@ -172,7 +164,7 @@ def asked(analysis: Analysis) -> list[Asked]:
     for kind, table in _tables(analysis):
         counts[kind] += 1
         (title, draw), first = DRAWINGS[kind], table.frame.columns[0]
-        title += f" with {outline.labels.get(first, first)}" * (kind == "effect_by")
+        title += f" with {named(outline, first)}" * (kind == "effect_by")
         name = kind + f"_{counts[kind]}" * (counts[kind] > 1)
         found.append(Asked(name, title, table, partial(draw, outline, table.frame)))
     return found

@@ -101,6 +101,8 @@ class Decisions(Base):
             return with_verdict(modifiers.effect_by(self._analysis, plain(column)))
         if not (points := list(at) if isinstance(at, Iterable) and not isinstance(at, str) else [at]):
             raise DeconfoundError("`at` has no values.")
+        if self._analysis.source is None:
+            raise DeconfoundError("`at` needs the data, which a saved result does not hold. Estimate again.")
         return with_verdict(modifiers.effect_at(self._analysis, column, points))
 
     def best_linear(self, columns: str | Iterable[str]) -> pd.DataFrame:
