@@ -218,6 +218,14 @@ def test_two_clusterings_and_an_arm_with_no_event():
     assert [end["risk"], end["ci_high"]] == pytest.approx([0, 1 - 0.025 ** (1 / end["at_risk"])], abs=1e-6)
 
 
+def test_an_arm_in_which_all_have_the_event_keeps_its_standard_errors_before_the_horizon():
+    data = cohort(800, drop_out=0)
+    data["days"] = data["days"].mask(data["t"] == 1, np.random.default_rng(0).random(800))
+    result, count = survive(data, method=dc.Stack(["linear", "trees"], folds=2)), data["t"].sum()
+    assert 0.9 < line(result, "restricted mean time: 1")[1] / np.sqrt(1 / 12 / count) < 1.4
+    assert 0.98 < result.survival([HORIZON])["ci_low"][1] < 1
+
+
 def test_blanks_in_the_confounder_are_corrected_at_every_time():
     data = cohort(20_000)
     blank, truth = np.arange(20_000) % 5 < 2, risk(data, 1, 1).mean() - risk(data, 0, 1).mean()

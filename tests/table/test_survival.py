@@ -126,3 +126,10 @@ def test_an_outcome_that_looks_like_follow_up_is_pointed_out(time, status, point
     data = DATA.assign(y=DATA["y"] == "died").rename(columns={"days": time, "y": status})
     findings = load_study(data, Spec("t", time, ("x1",))).outline.findings
     assert [each.facts["status"] for each in findings] == [status] * pointed_out
+
+
+def test_censored_rows_that_were_blanked_are_pointed_out():
+    had = (DATA["y"] == "died") & (DATA["days"] <= 500)
+    for blank, codes in ((~had & (DATA["days"] < 500), ["like_follow_up"]), (DATA["x1"] > 0.5, [])):
+        study = load_study(DATA.assign(y=had.astype(float).mask(blank)), Spec("t", "y", ("x1",)))
+        assert [each.code for each in study.outline.findings] == codes

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from deconfound.analysis import Analysis
+from deconfound.report.names import arm_of, named, outcome_of
 from deconfound.report.numbers import number
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ MOST_BANDS = 3  # more would hide one another
 def unit(analysis: Analysis) -> str:
     """What the times are called: their column, or the days between two dates."""
     time = analysis.outline.spec.time
-    return analysis.outline.labels.get(time, time) if isinstance(time, str) else "days"
+    return named(analysis.outline, time) if isinstance(time, str) else "days"
 
 
 def time_sentence(analysis: Analysis, arm: int) -> str:
@@ -40,45 +41,42 @@ def _ticks(counted: np.ndarray) -> np.ndarray:
 def plot(analysis: Analysis) -> "Figure":
     """Crude and adjusted curves on one scale, above the numbers at risk."""
     from matplotlib.figure import Figure
-    from matplotlib.ticker import FuncFormatter
 
-    from deconfound.report.figures.canvas import COLOURS, GREY, label, legend
+    from deconfound.report.figures.canvas import COLOURS, FONT, GREY, SMALL, STYLES, WIDTH, label, legend, percentages
 
     outline, curves = analysis.outline, analysis.risk_curves()
     treatment, ticks = outline.treatment, _ticks(curves.counted)
-    arms = [treatment.levels[arm] for arm in treatment.order]
-    table_height = 0.3 + 0.17 * len(arms)
-    figure = Figure(figsize=(4.7, 4.7 + table_height), layout="constrained")
+    arms, outcome = [treatment.levels[arm] for arm in treatment.order], outline.outcome
+    table_height = 0.1 + 0.17 * len(arms)
+    figure = Figure(figsize=(WIDTH, 4.8 + table_height), layout="constrained")
     *panels, below = figure.subplots(3, sharex=True, height_ratios=[2, 2, table_height])
     panels[1].sharey(panels[0])
     crude = "Aalen-Johansen" if curves.crude_time.quantity == "time lost" else "Kaplan-Meier"
-    banded, looks = len(arms) <= MOST_BANDS, list(zip(arms, cycle(COLOURS), cycle(["--", "-", "-.", ":"])))
-    steps = None if curves.gradual.any() else "post"
+    event = outcome_of(outline) if outcome.levels[1].lower() in ("1", "yes", "true", "y") else outcome.levels[1]
+    banded, step = len(arms) <= MOST_BANDS, None if curves.gradual.any() else "post"
+    bands = f", with {100 * outline.spec.level:g}% simultaneous bands" * banded
     for axes, adjusted, title in zip(panels, (False, True), (f"Crude ({crude})", "Adjusted"), strict=True):
         table = analysis.survival(adjusted=adjusted)
-        for arm, colour, style in looks:
-            own = table[table["arm"] == arm]
-            axes.plot(own["time"], own["risk"], style, color=colour, drawstyle="steps-post" if steps else "default")
+        for arm, colour, style in zip(arms, cycle(COLOURS), cycle(STYLES)):
+            time, risk, low, high = table[table["arm"] == arm][["time", "risk", "band_low", "band_high"]].to_numpy().T
+            axes.plot(time, risk, style, color=colour, drawstyle="steps-post" if step else "default")
             if banded:
-                axes.fill_between(
-                    own["time"], own["band_low"], own["band_high"], step=steps, color=colour, alpha=0.18, lw=0
-                )
-        axes.set_title(title + f", with {100 * outline.spec.level:g}% simultaneous bands" * banded, loc="left", size=9)
-        axes.yaxis.set_major_formatter(FuncFormatter(lambda risk, _: f"{100 * risk:g}%"))
-        axes.tick_params(labelsize=9)
+                axes.fill_between(time, low, high, step=step, color=colour, alpha=0.18, linewidth=0)
+        axes.set_title(title + bands, loc="left", size=FONT)
+        axes.set_ylabel(label(f"Risk of {event}", 26), size=FONT)
+        axes.tick_params(labelsize=SMALL)
         axes.spines[["top", "right"]].set_visible(False)
-        axes.set_ylabel(f"Risk of {label(outline.outcome.name, 14)} = {label(outline.outcome.levels[1], 14)}", size=9)
+        percentages(axes.yaxis)
     panels[0].set_ylim(0)
     panels[1].set_xticks(ticks, [f"{tick:,.6g}" for tick in ticks])
     panels[1].tick_params(labelbottom=True)
-    panels[1].set_xlabel(label(unit(analysis)), size=9)
-    counts = curves.known_at_risk(ticks)[:, treatment.order]
-    for (tick, row), count in np.ndenumerate(counts):
-        below.text(ticks[tick], row, f"{count:,}", ha="center", va="center", size=8)
-    below.set_yticks(range(len(arms)), [label(arm, 12) for arm in arms], size=8)
+    panels[1].set_xlabel(label(unit(analysis)), size=FONT)
+    for (tick, row), count in np.ndenumerate(curves.known_at_risk(ticks)[:, treatment.order]):
+        below.text(ticks[tick], row, f"{count:,}", ha="center", va="center", size=SMALL)
+    below.set_yticks(range(len(arms)), [label(arm, 12, 1) for arm in arms], size=SMALL)
     below.set_ylim(len(arms) - 0.5, -0.5)
-    below.set_title("Number at risk", loc="left", size=9, color=GREY)
+    below.set_title("Number at risk", loc="left", size=FONT, color=GREY)
     below.tick_params(length=0, labelbottom=False, pad=14)
     below.spines[:].set_visible(False)
-    legend(figure, panels[0].lines, [f"{label(treatment.name, 16)} = {label(arm, 16)}" for arm in arms])
+    legend(figure, panels[0].lines, [label(arm_of(outline, arm), 30) for arm in treatment.order])
     return figure

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from numbers import Real
 
 import numpy as np
@@ -18,7 +19,7 @@ from deconfound.table.spec import Spec, kind_of, plain
 # row stands for over fifty. Where most rows would still be followed, it is the events that left few, which is no harm.
 FEWEST_AT_RISK, LEAST_FOLLOWED, WELL_FOLLOWED = 10, 0.02, 0.5
 FEWEST_EVENTS = 5
-MOST_STATUSES = 6
+MOST_STATUSES, MOST_LOOKED_AT = 6, 5
 LIKE_TIME = re.compile(
     r"\b([a-z]{0,2}time|surv\w*|follow ?up|fu|tenure|lifetime|duration|tte|(day|week|month|year)s)\b|^(os|[pdre]fs)$"
 )
@@ -152,15 +153,35 @@ def _like_status(names: Iterable[str]) -> list[str]:
 
 
 def unsaid_follow_up(reading: Reading, outcome: Variable, y: np.ndarray) -> list[Finding]:
-    """Point out an outcome that is named like a follow-up time, beside a few-valued column named like a status."""
-    if outcome.levels or not LIKE_TIME.search(_words(outcome.name)) or np.nanmin(y) < 0:
+    """Point out the two usual ways in which a survival study is mistaken for another kind."""
+    return _blanked(reading, outcome, y) if outcome.levels else _time_as_outcome(reading, outcome, y)
+
+
+def _blanked(reading: Reading, outcome: Variable, y: np.ndarray) -> list[Finding]:
+    """A two-valued outcome that is blank in just the rows whose follow-up was short."""
+    source, blank = reading.source, np.isnan(y)
+    if blank.sum() < FEWEST_AT_RISK:
+        return []
+    for name in [name for name in source.columns if LIKE_TIME.search(_words(name))][:MOST_LOOKED_AT]:
+        with suppress(DeconfoundError):  # it may hold no numbers
+            time = parsing.numbers(name, source.column(name), parsing.POINT)
+            # One level is that of rows who were followed throughout, and the other can come at any time.
+            first = sorted(time[y == level].min() for level in (0, 1))
+            if first[0] < time[blank].max() <= first[1]:
+                return [finding("like_follow_up", time=name, status=outcome.name, blanked=True)]
+    return []
+
+
+def _time_as_outcome(reading: Reading, outcome: Variable, y: np.ndarray) -> list[Finding]:
+    """An outcome that is named like a follow-up time, beside a few-valued column that is named like a status."""
+    if not LIKE_TIME.search(_words(outcome.name)) or np.nanmin(y) < 0:
         return []
     source = reading.source
     others = _like_status(name for name in source.columns if name not in reading.named.values())
-    for name in sorted(others, key=lambda name: name[:1] != outcome.name[:1])[:5]:  # dtime goes with death
+    for name in sorted(others, key=lambda name: name[:1] != outcome.name[:1])[:MOST_LOOKED_AT]:  # dtime goes with death
         first = next(iter(source.batches([name])))[name]
         levels = parsing.levels(first)[1]
         if 2 <= len(levels) <= MOST_STATUSES:
             plain_pair = tuple(sorted(map(plain, levels))) in OFF_ON
-            return [finding("like_follow_up", time=outcome.name, status=name, inferred=plain_pair)]
+            return [finding("like_follow_up", time=outcome.name, status=name, listed=not plain_pair)]
     return []

@@ -23,21 +23,17 @@ class Correction:
 
     def __init__(self, scores: Scores, means: Means, last: Moment) -> None:
         rows = self.rows = scores.rows
-        total, self._arm, self._fixed = (
-            rows.weight @ scores.population,
-            rows.t.astype(int),
-            FixedEffects.for_outcomes(rows),
-        )
-        self._share, self._lever = rows.weight * scores.population / total, scores.riesz.T * rows.weight / total
-        self._lever, self._moved = (
-            np.ascontiguousarray(self._lever),
-            np.ascontiguousarray(scores.predicted.T - last.risk),
-        )
+        self._arm, self._fixed = rows.t.astype(int), FixedEffects.for_outcomes(rows)
+        weight = rows.weight / (rows.weight @ scores.population)
+        self._share, self._lever = weight * scores.population, np.ascontiguousarray(weight * scores.riesz.T)
+        self._moved = np.ascontiguousarray(scores.predicted.T - last.risk)
         self._own = self._arm * len(self._arm) + np.arange(len(self._arm))
         self._offset, self._stretch = np.zeros(len(means.values)), np.eye(len(means.values))
         values, units = self(last.seen + last.unseen, last.risk, 1.0)
         self._offset = means.values - values
-        self._stretch = square_root(means.covariance) @ np.linalg.pinv(square_root(units.T @ units), 1e-8)
+        # One event's worth of variance on both sides, or an arm in which all have had it would be stretched by 0 / 0.
+        least = np.diag((self._lever**2).sum(1) / np.bincount(self._arm))
+        self._stretch = square_root(means.covariance + least) @ np.linalg.pinv(square_root(units.T @ units + least))
 
     def __call__(self, pseudo: np.ndarray, predicted: np.ndarray, progress: float) -> tuple[np.ndarray, np.ndarray]:
         """The arms' means, and (unit, arm) the influence on them."""
@@ -72,9 +68,8 @@ class Tracer:
             lost, predicted = lost + width * pseudo, predicted + width * moment.risk
             yield self._correction(pseudo, moment.risk, part)
         # An event that was seen counts from its own time, and not from the middle of its step.
-        early = np.nan_to_num(
-            timeline.middle.take(timeline.place // KINDS, mode="clip") - self._correction.rows.follow_up()[0]
-        )
+        time, _ = self._correction.rows.follow_up()
+        early = np.nan_to_num(timeline.middle.take(timeline.place // KINDS, mode="clip") - time)
         self.time_lost = self._correction(lost + moment.seen * early, predicted, progress @ widths)
 
 

@@ -89,18 +89,8 @@ def _follow_up(study: Study, horizon: float) -> pd.DataFrame:
     arms = {treatment.levels[arm]: rows.t == arm for arm in treatment.order} or {"all": rows.observed}
     early, lines = np.where(status == CENSORED, time < horizon, time <= horizon), []
     for name, among in ((name, among & rows.observed) for name, among in arms.items()):
-        events, competing, censored = np.bincount(status[among & early], minlength=KINDS)
-        lines.append(
-            (
-                name,
-                among.sum(),
-                events,
-                competing,
-                censored,
-                (among & ~early).sum(),
-                time[among].clip(max=horizon).sum(),
-            )
-        )
+        exits, followed = np.bincount(status[among & early], minlength=KINDS), time[among].clip(max=horizon)
+        lines.append((name, among.sum(), *exits, (among & ~early).sum(), followed.sum()))
     return pd.DataFrame(lines, columns=["arm", "rows", "events", "competing", "censored", "completed", "person_time"])
 
 
@@ -170,7 +160,7 @@ def fit_survival(study: Study, learners: list[Learner], *, folds: int, repeats: 
         tracer = Tracer(Correction(fit.scores, answer.means[0], last), timeline, moments(rates, groups=rows.groups))
         answer = _with_curves(answer, tracer, timeline, study)
     else:
-        [alike] = deque(moments([np.broadcast_to(np.float32(1), each.shape) for each in rates]), 1)
+        [alike] = deque(moments([each.flat(len(arm)) for each in hazards.fits]), 1)
         answer = replace(answer, crude=crude(outline, _with_outcome(rows, alike)))
     columns = fit.scores.columns | {"pseudo_outcome": pseudo.y, "chance_followed": last.followed}
     return replace(fit, answer=answer, scores=replace(fit.scores, columns=columns))

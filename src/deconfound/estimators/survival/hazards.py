@@ -38,11 +38,14 @@ class HazardFit:
         if not self.stack:
             return self.base
         models, weights = self.stack.fit.models, self.stack.weights
-        folds = [
-            models.get(key, next(iter(models.values()))) for key in keys or models
-        ]  # a fold may have no row at risk
+        spare = next(iter(models.values()))  # for a fold with no row at risk, which no model saw
+        folds = [models.get(key, spare) for key in keys or models]
         weights = weights if learner is None else np.eye(len(weights))[:, [learner]]
         return replace(self.base, model=Ensemble.of(folds, weights))
+
+    def flat(self, rows: int) -> np.ndarray:
+        """(treatment, period, row): cumulative hazards that are all alike. Their scale is of no account."""
+        return np.broadcast_to(np.float32(1), (1, self.base.coding.count, rows))
 
 
 def _sample(
@@ -66,7 +69,7 @@ def _sample(
     return [np.concatenate(each) for each in zip(*parts, strict=True)], odds
 
 
-def unmodelled(timeline: Timeline, kind: int, coding: Arms | Dose) -> HazardFit:
+def _unmodelled(timeline: Timeline, kind: int, coding: Arms | Dose) -> HazardFit:
     """The same hazard for every row. Both kinds of event have the same periods."""
     periods = timeline.periods(CENSORED if kind == CENSORED else EVENT)
     odds = np.expm1(np.bincount(periods, timeline.increments(kind)))
@@ -84,7 +87,7 @@ def fit_hazard(
     n_jobs: int | None,
 ) -> HazardFit:
     assert isinstance(problem.coding, Arms | Dose)
-    plain, design, rows = unmodelled(timeline, kind, problem.coding), problem.design, problem.rows
+    plain, design, rows = _unmodelled(timeline, kind, problem.coding), problem.design, problem.rows
     if kind != EVENT and timeline.count(kind) < FEWEST_MISSING:
         return plain
     most, coding = min(MOST_SAMPLED, training_size(design.shape[1])), plain.base.coding
@@ -92,9 +95,8 @@ def fit_hazard(
     distinct, places = np.unique(index, return_inverse=True)
     weight, cluster = rows.weight[index] * seen, None if rows.cluster is None else rows.cluster[index]
     sampled = Rows(coding.pack(rows.t[index], period), case.astype(float), weight / weight.mean(), cluster)
-    at_risk = Problem(
-        Design.of_matrix(design.take(distinct)[places], design.encoding), sampled, coding, problem.features
-    )
+    x = Design.of_matrix(design.take(distinct)[places], design.encoding)
+    at_risk = Problem(x, sampled, coding, problem.features)
     [fit] = cross_fit(learners, [at_risk.outcome(binary=True)], at_risk, folds[:, index], rng=rng, n_jobs=n_jobs)
     stack = stacked(fit, at_risk)
     # Learners smooth over the periods, so each period's odds are set right, by the held-out rows.
@@ -156,35 +158,29 @@ def predict_hazards(
 ) -> tuple[StackedRisk, list[np.ndarray]]:
     """The held-out risks; and for each kind of exit, (treatment, period, row) its held-out cumulative hazard.
 
-    The treatments are each arm, or else the one received, as they are for censoring. With no model, there
-    is one treatment, and all are 1.
+    The treatments are each arm, or else the one received, as they are for censoring.
     """
     (event, *others), count = hazards.fits, len(problem.rows.t)
     assert event.stack
     weights, columns = event.stack.weights, problem.coding.count if isinstance(problem.coding, Arms) else 1
-    used, keys = (
-        np.flatnonzero(weights).tolist(),
-        [(r, int(fold)) for r, each in enumerate(folds) for fold in np.unique(each)],
-    )
+    keys = [(repeat, int(fold)) for repeat, each in enumerate(folds) for fold in np.unique(each)]
+    used = np.flatnonzero(weights).tolist()
     jobs = []
     for key in keys:
         models = [event.hazard(key, learner=m) for m in used], weights[used, 0], [each.hazard(key) for each in others]
         jobs.append((partial(_predict, *models, hazards.ahead), folds[key[0]] == key[1]))
-    shapes = [
-        (1 if kind == CENSORED else columns, fit.base.coding.count, count) for kind, fit in enumerate(hazards.fits)
-    ]
-    sizes = [shape[0] * shape[1] * bool(fit.stack) for shape, fit in zip(shapes, hazards.fits, strict=True)]
-    risks, rates = (
-        np.zeros((len(folds), len(weights), count, columns), np.float32),
-        np.zeros((sum(sizes), count), np.float32),
-    )
+    widths = [1 if kind == CENSORED else columns for kind in range(len(hazards.fits))]
+    sizes = [width * fit.base.coding.count * bool(fit.stack) for width, fit in zip(widths, hazards.fits, strict=True)]
+    risks = np.zeros((len(folds), len(weights), count, columns), np.float32)
+    rates = np.zeros((sum(sizes), count), np.float32)
     for job, index, values in over_rows("Scoring", problem.design, jobs, [problem.rows.t], n_jobs):
         for m, each in zip(used, np.split(values[:, : len(used) * columns], len(used), axis=1), strict=True):
             risks[keys[job][0], m, index] = each
         rates[:, index] += values[:, len(used) * columns :].T / len(folds)
     by_learner = {key: [hazards.risk(key, learner=m) for m in range(len(weights))] for key in keys}
-    fit = CrossFit(problem.outcome(binary=True), event.stack.fit.learners, by_learner, risks)
-    return StackedRisk(fit, weights, event.stack.losses, hazards), [
-        part.reshape(shape) if len(part) else np.broadcast_to(np.float32(1), (1, *shape[1:]))
-        for part, shape in zip(np.split(rates, np.cumsum(sizes)[:-1]), shapes, strict=True)
+    by_kind = [
+        part.reshape(-1, fit.base.coding.count, count) if fit.stack else fit.flat(count)
+        for part, fit in zip(np.split(rates, np.cumsum(sizes)[:-1]), hazards.fits, strict=True)
     ]
+    held_out = CrossFit(problem.outcome(binary=True), event.stack.fit.learners, by_learner, risks)
+    return StackedRisk(held_out, weights, event.stack.losses, hazards), by_kind

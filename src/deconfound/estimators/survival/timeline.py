@@ -46,9 +46,7 @@ def round_times(grid: np.ndarray) -> np.ndarray:
 @dataclass(frozen=True)
 class Timeline:
     grid: np.ndarray  # the end of each step. The first is the moment 0
-    place: (
-        np.ndarray
-    )  # each row's exit, as KINDS * step + kind; past the last step if followed throughout, -1 if unknown
+    place: np.ndarray  # each row's exit, as KINDS * step + kind. Past the last step if it had none; -1 if unknown
     weight: np.ndarray
     middle: np.ndarray  # the mean time of each step's events
     gradual: np.ndarray  # the share of them that come before its end
@@ -65,12 +63,10 @@ class Timeline:
         step -= (status == CENSORED) & (time < np.r_[median, 0][step])
         place = np.where(rows.observed, KINDS * step + status, -1)
         place[place >= KINDS * count - 1] = KINDS * count  # censoring at the horizon hides nothing
+        on_grid = np.isin(time[rows.observed].clip(max=horizon), grid)
         event = (status == EVENT) & (step < count)
         step, time, weight = step[event], time[event], rows.weight[event]
-        totals, on_grid = (
-            np.bincount(step, weight, count),
-            np.isin(rows.follow_up()[0][place >= 0].clip(max=horizon), grid),
-        )
+        totals = np.bincount(step, weight, count)
         middle = np.where(totals > 0, np.bincount(step, weight * time, count) / (totals + 1e-300), grid)
         tied = np.bincount(step, time == grid[step], count)
         gradual = 1 - (tied >= FEWEST_TO_NAME) * tied / np.bincount(step, minlength=count).clip(1)
@@ -96,9 +92,8 @@ class Timeline:
             return np.zeros(len(increments), int)
         risk = -np.expm1(-np.r_[0, increments[busy].cumsum()])
         count = np.clip(round(self.count(kind) ** (1 / 3) / 1.75), 1, MOST_PERIODS)
-        periods = np.unique((count * (risk[:-1] + risk[1:]) / (2 * risk[-1] + 1e-9)).astype(int), return_inverse=True)[
-            1
-        ]
+        reached = (risk[:-1] + risk[1:]) / (2 * risk[-1] + 1e-9)
+        _, periods = np.unique((count * reached).astype(int), return_inverse=True)
         return periods[busy.searchsorted(np.arange(len(increments))).clip(max=len(busy) - 1)]
 
     def exposures(self, kind: int, periods: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -2,18 +2,14 @@
 
 from collections.abc import Callable
 
-from deconfound.report.wording.steps import LEARNERS
+from deconfound.report.wording.steps import _stacked
 
 EXITS = {"event": "the event", "competing": "competing events", "censoring": "censoring"}
 
 
 def _hazard_stacked(of: str, learners: list[str], periods: int) -> str:
-    names = dict.fromkeys(LEARNERS.get(name, name) for name in learners)
-    return (
-        f"The hazard of {EXITS[of]} was modelled{f' in {periods} periods' * (periods > 1)} with {', '.join(names)}"
-        + ", combined by stacking on held-out loss" * (len(learners) > 1)
-        + (", without assuming proportional hazards." if of == "event" and periods > 1 else ".")
-    )
+    words = _stacked(f"hazard of {EXITS[of]}" + f", in {periods} periods," * (periods > 1), learners)
+    return words + " Hazards were not assumed to be proportional." * (of == "event" and periods > 1)
 
 
 def _risk_curves(competing: bool) -> str:
@@ -27,12 +23,18 @@ def _risk_curves(competing: bool) -> str:
     )
 
 
-def _like_follow_up(time: str, status: str, inferred: bool) -> str:
-    statuses = "" if inferred else ", event=..., censored=..."
+def _like_follow_up(time: str, status: str, listed: bool = False, blanked: bool = False) -> str:
+    if blanked:
+        return (
+            f"The outcome {status!r} is blank just where {time!r} is short, as if censored rows had been blanked. That "
+            "overstates the risk, since early events are kept and early survivors lost. For a survival study give the "
+            f"status at the end of follow-up as the outcome, with time={time!r}, horizon=..."
+        )
+    statuses = ", event=..., censored=..." * listed
     return (
         f"The outcome {time!r} looks like a follow-up time, and {status!r} like how follow-up ended. If some rows were "
         f"censored, this estimate is wrong, perhaps in sign. For a survival study say outcome={status!r}, "
-        f"time={time!r}, horizon=...{statuses}."
+        f"time={time!r}, horizon=...{statuses}"
     )
 
 
