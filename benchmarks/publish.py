@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import coverage_designs as designs
-from benchmarks import data, dose, figures, runner
+from benchmarks import data, dose, figures, runner, shape_designs, speed, table_designs
 from benchmarks.quoted import TABLE_1, TABLE_2, TABLE_3, TABLE_4
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -154,6 +154,7 @@ def checks():
 
 def real():
     published = {"nhefs": "3.44 (2.4 to 4.5)", "rhc": "1.24 (1.03 to 1.49)", "nsw-cps-att": "1,794, by experiment"}
+    published["orange-juice"] = "-2.61 (-2.94 to -2.28), by fixed effects"
     rows = {}
     for row in runner.read("real"):
         if "effects" in row:
@@ -190,26 +191,56 @@ def matching(*experiments):
     return markdown(rows)
 
 
-def speed():
-    rows = {}
-    for row in filter(lambda row: "ours" in row, runner.read("speed")):
-        cells = {"first run, s": row["ours"], "again, s": row.get("ours_again")}
-        if "authors_iteration_ms" in row:
-            theirs = row["authors_iteration_ms"]
-            cells["beside it"] = (
-                f"The authors' 30,000 iterations: {30 * theirs:.0f} s, {30 * theirs / row['ours']:.1f} times ours. "
-                f"One iteration of the published recipe: {theirs:.1f} ms there, {row['paper_iteration_ms']:.2f} ms "
-                f"here, {theirs / row['paper_iteration_ms']:.1f} times as fast"
-            )
-        if "bcf" in row:
-            cells["beside it"] = f"EconML's causal forest {row['causal-forest']:.1f} s; BCF {row['bcf']:.1f} s"
-        rows[row["work"]] = cells
+def tables(names):
+    rows, results = {}, frame("tables").query("design in @names")
+    right = {design.__name__: known for design, known in table_designs.RIGHT.items()}
+    for design, part in [*((name, results[results["design"] == name]) for name in names), ("pooled", results)]:
+        row = rows[design.replace("_", " ")] = {"covered": count(part["covered"])}
+        if design != "pooled":
+            rmse, theirs = (np.sqrt(np.mean(part[name] ** 2)) for name in ("error", "expert_error"))
+            row |= {"bias": f"{part['error'].mean():.3f}", "RMSE": f"{rmse:.3f}"}
+            row["SE / RMSE"] = f"{part['std_error'].mean() / rmse:.2f}"
+            row["RMSE / the expert's"] = f"{rmse / theirs:.2f}" + " (right)" * right.get(design, False)
     return markdown(rows)
 
 
-def interrupt():
-    [delays] = [row["delays"] for row in runner.read("speed") if "delays" in row]
-    return f"Ctrl-C, at {len(delays)} stages of a million-row analysis, ended it within {max(delays):.2f} s every time."
+def variance():
+    """Coverage with all terms, and without each, over the designs that have the term."""
+    runs = [row for table in ("coverage", "tables") for row in runner.read(table) if row.get("without")]
+    lines = [
+        (row["design"], "a dose" if "followed noise" in row["without"] else "arms", term, row["covered"], covered)
+        for row in runs
+        if row.get("method", "auto") == "auto"
+        for term, covered in row["without"].items()
+    ]
+    results, rows = pd.DataFrame(lines, columns=["design", "kind", "term", "with", "without"]), {}
+    for (kind, term), part in results.groupby(["kind", "term"]):
+        by_design = part.groupby("design")[["with", "without"]].sum()
+        worst = part[part["design"] == (name := (by_design["without"] - by_design["with"]).idxmin())]
+        rows[f"{kind}: {term}"] = {"with": count(part["with"]), "without": count(part["without"])}
+        if worst["with"].sum() > worst["without"].sum():
+            lost = f"{name.replace('_', ' ')}: {worst['with'].sum()} to {count(worst['without'])}"
+            rows[f"{kind}: {term}"]["where it matters most"] = lost
+    return markdown(rows)
+
+
+def abstracts():
+    [row] = [row for row in runner.read("real") if row["study"] == "abstracts"]
+    return (
+        f"With each abstract's field as a hidden confounder, adjusting for the text removes "
+        f"{1 - row['bias'] / row['crude_bias']:.0%} of the crude bias, over {row['draws']} draws."
+    )
+
+
+def commits():
+    """Rows with no commit were measured for the first release, or are a peer's."""
+    rows = {}
+    for path in sorted(runner.RESULTS.glob("*.jsonl")):
+        results = frame(path.stem).reindex(columns=["commit"]).fillna("4b1f1ac")
+        rows[f"`{path.name}`"] = {
+            "runs, by commit": ", ".join(f"{n:,} at {c}" for (c,), n in results.value_counts().items())
+        }
+    return markdown(rows)
 
 
 def scale(design):
@@ -242,8 +273,12 @@ TABLES = {
     "outcome-as-input": lambda: matching("outcome-as-input"),
     "matching-wins": lambda: matching("manifold", "manifold-3d", "nonlinear-assignment"),
     "engine": lambda: matching("engine"),
-    "speed": speed,
-    "interrupt": interrupt,
+    "speed": lambda: markdown(speed.table(runner.read("speed"))),
+    "tables": lambda: tables(list(table_designs.DESIGNS)),
+    "shapes": lambda: tables(list(shape_designs.DESIGNS)),
+    "variance": variance,
+    "abstracts": abstracts,
+    "commits": commits,
     "scale-rows": lambda: scale("binary"),
     "scale-columns": lambda: scale("hirano_imbens"),
 }
