@@ -7,6 +7,7 @@ import pytest
 
 import deconfound as dc
 from deconfound.estimators import methods
+from deconfound.report.wording import WORDS
 from tests.conftest import run, within
 
 ROOT = Path(__file__).parents[1]
@@ -28,9 +29,12 @@ def test_the_estimator_that_the_architecture_page_adds_gets_everything_else(smal
     [code], made = re.findall(r"```py\n(.*?)```", (ROOT / "docs/architecture.md").read_text("utf-8"), re.DOTALL), {}
     exec(code, made)
     monkeypatch.setitem(methods.NAMED, "ipw", made["ipw"])
+    monkeypatch.setitem(WORDS, "ipw", "Rows were weighted by the inverse of their propensity.")
+    with pytest.raises(dc.DeconfoundError, match="cannot handle estimand='overlap'"):
+        run(small, method="ipw", estimand="overlap")
     result = run(small, method="ipw")
     assert within(result.estimate, 1, result.std_error)
     assert len(result.subgroups("x1")) == 4
     result.save(tmp_path / "model")
     dc.load(tmp_path / "model").report(tmp_path / "report.html")
-    assert "inverse weighting" in (tmp_path / "report.html").read_text("utf-8")
+    assert "inverse of their propensity" in (tmp_path / "report.html").read_text("utf-8")

@@ -112,7 +112,7 @@ class Analysis:
 
     def predictor(self) -> Predictor:
         if self.model is None:
-            raise _needs_rows("Matching new rows")
+            raise _needs_rows("Scoring new rows by this method")
         return self.model
 
     def origin(self, question: str) -> Origin:

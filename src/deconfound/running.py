@@ -39,7 +39,8 @@ def analyse(data: Any, specs: list[Spec], method: str, estimator: Estimator, *, 
     analyses, fits = {}, dict[int, Fit]()
     for study in studies:
         study = without_missing_outcomes(study) if study.outline.spec.missing_outcome == "drop" else study
-        study = estimator.population(study, n_jobs)
+        estimator.check(study)
+        study = estimator.rows_taken(study, n_jobs)
         first = fits.get(id(study.design))
         fit = estimator.fit(replace(study, lender=first and first.nuisance), n_jobs)
         fits.setdefault(id(study.design), fit)

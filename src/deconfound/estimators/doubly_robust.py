@@ -5,7 +5,7 @@ from functools import partial
 from deconfound.estimators import grouped
 from deconfound.estimators.aipw.estimator import fit_aipw
 from deconfound.estimators.dose.estimator import fit_dose
-from deconfound.estimators.fit import Estimator, Fit
+from deconfound.estimators.fit import DESIGNS, Estimator, Fit
 from deconfound.estimators.survival.estimator import fit_survival
 from deconfound.nuisance.fitting import fit_nuisance
 from deconfound.nuisance.stack import Stack, plan
@@ -22,4 +22,4 @@ def _fit(stack: Stack, study: Study, n_jobs: int | None) -> Fit:
 
 
 def doubly_robust(stack: Stack) -> Estimator:
-    return Estimator("doubly robust", partial(_fit, stack), population=lambda study, _: study)
+    return Estimator("doubly robust", partial(_fit, stack), handles=DESIGNS)

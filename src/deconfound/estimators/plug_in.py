@@ -6,13 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from deconfound.errors import DeconfoundError
 from deconfound.estimators import grouped
 from deconfound.estimators.aipw.estimator import aipw_of
 from deconfound.estimators.aipw.predictor import ArmPredictor, Shrinkage
 from deconfound.estimators.crude import crude
 from deconfound.estimators.dose.estimator import correction_of, individual_slopes
-from deconfound.estimators.fit import Answer, Estimator, Fit
+from deconfound.estimators.fit import DESIGNS, Answer, Estimator, Fit
 from deconfound.findings import finding
 from deconfound.inference.effects import Means
 from deconfound.inference.peers import members_of, tilt
@@ -27,8 +26,6 @@ from deconfound.table.study import Study
 
 
 def _in_sample(model: CausalEGM, study: Study, n_jobs: int | None) -> Nuisance:
-    if study.rows.chance is not None:
-        raise DeconfoundError("The published recipe has no use for a known propensity. Use method='auto'.")
     grouped.check(study)
     learners, prepared = plan(Stack([model]), study, n_jobs)[0], prepare(study, n_jobs, published=True)
     problem, rows, rng = prepared.problem, study.rows, np.random.default_rng(study.outline.spec.seed)
@@ -75,4 +72,4 @@ def _fit(model: CausalEGM, study: Study, n_jobs: int | None) -> Fit:
 
 
 def plug_in(model: CausalEGM) -> Estimator:
-    return Estimator("plug-in", partial(_fit, model))
+    return Estimator("plug-in", partial(_fit, model), handles=DESIGNS.keys() - {"survival", "experiment"})

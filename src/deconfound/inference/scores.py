@@ -32,6 +32,7 @@ class Scores:
     riesz_square: np.ndarray  # (row, contrast): averages to the mean square of the contrast's Riesz representer
     noise: np.ndarray  # averages, over rows with an outcome, to the residual variance
     columns: dict[str, np.ndarray]  # what else `Result.scores` shows. A matrix has a column for each arm
+    # Arms need the next two, and a dose has neither.
     propensity: np.ndarray | None = None  # (row, arm), calibrated but not bounded
     balancing: np.ndarray | None = None  # weights that make each arm's observed rows stand for the population
     bounded: np.ndarray | None = None  # whose weight was cut down

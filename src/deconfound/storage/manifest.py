@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from importlib.resources import files
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from deconfound.table.encoding import Encoding
 
 # Importing these registers their kinds. Each is imported only if those before it leave a kind unknown.
 HOMES = (
-    "diagnostics.effect_errors",
+    *("family", "diagnostics.effect_errors"),
     *("estimators.aipw.predictor", "learners.learner", "learners.trees", "learners.egm.anchor"),
     *("estimators.dose.predictor", "estimators.survival.risk", "estimators.methods"),
 )
@@ -35,11 +36,17 @@ def holder(kind: str) -> type:
     for home in HOMES:
         if kind not in KINDS:
             import_module(f"deconfound.{home}")
+    if kind not in KINDS:
+        raise DeconfoundError(f"The file holds a {kind!r}, which this release does not know. Upgrade deconfound.")
     return KINDS[kind]
 
 
 def record(kind: str, fields: dict[str, Any]) -> Any:
     return holder(kind)(**fields)
+
+
+class _HoldsRows(DeconfoundError):
+    pass
 
 
 class Packer:
@@ -79,14 +86,26 @@ class Packer:
             "learners."
         )
 
-    def _record(self, kind: str, value: Any) -> dict[str, Any] | None:
+    def _record(self, kind: str, value: Any) -> dict[str, Any]:
         if isinstance(value, Analysis | Plan):
             self._encoding = value.outline.encoding
         if not self._rows and schema()[kind].get("by_row"):
-            return None
+            raise _HoldsRows("This model is made of rows, so it can be saved only with them.")
         if not self._rows and hasattr(value, "shareable"):
             value = value.shareable(self._encoding)
-        return {"kind": kind, "fields": {name: self.pack(getattr(value, name)) for name in schema()[kind]["fields"]}}
+        return {"kind": kind, "fields": {name: self._field(kind, name, value) for name in schema()[kind]["fields"]}}
+
+    def _field(self, kind: str, name: str, record: Any) -> Any:
+        """Null, where the schema allows it, if any part of it holds rows that are not to be saved."""
+        before = len(self.arrays)
+        try:
+            return self.pack(getattr(record, name))
+        except _HoldsRows:
+            if name not in schema()[kind].get("null_without_rows", ()):
+                raise
+        self.arrays = dict(islice(self.arrays.items(), before))
+        self._seen = {key: seen for key, seen in self._seen.items() if seen[0] in self.arrays}
+        return None
 
     def _array(self, value: np.ndarray) -> dict[str, Any]:
         if value.dtype.kind in "Mm":

@@ -74,19 +74,12 @@ class Matching(BaseEstimator):
 
 def _check(method: Matching, study: Study) -> None:
     outline, spec = study.outline, study.outline.spec
-    arms = len(outline.treatment.levels)
     exact = Names(study.source.columns).expand(_exact(method), "exact")
     groupings = [covariate.name for covariate in outline.encoding.groupings if covariate.name not in exact]
     texts = [covariate.name for covariate in outline.encoding.covariates if covariate.vocabulary]
     for what, refused in {
-        f"a dose, and {outline.treatment.name!r} is continuous": arms == 0,
-        f"more than two arms, and {outline.treatment.name!r} has {arms}": arms > 2,
-        "a known propensity": spec.propensity is not None,
-        "sampling weights": spec.weights is not None,
-        "clusters": spec.cluster is not None or (study.rows.cluster is not None and study.rows.groups is None),
         f"free text, as in {listing(texts)}, unless it is excluded": bool(texts),
         f"the levels of {listing(groupings)}, which bear on the treatment, unless they are `exact`": bool(groupings),
-        "estimand='overlap'": spec.estimand == "overlap",
     }.items():
         if refused:
             raise DeconfoundError(f"Matching cannot handle {what}. Use method='auto'.")
@@ -259,7 +252,7 @@ def _exact(method: Matching) -> tuple[str, ...]:
     return (method.exact,) if isinstance(method.exact, str) else tuple(method.exact)
 
 
-def _population(method: Matching, study: Study, n_jobs: int | None) -> Study:
+def _rows_taken(method: Matching, study: Study, n_jobs: int | None) -> Study:
     _check(method, study)
     return with_outcomes(study, n_jobs)
 
@@ -270,5 +263,6 @@ def matching(method: Matching) -> Estimator:
         partial(_fit, method),
         fewest_in_arm=3,
         exact=_exact(method),
-        population=partial(_population, method),
+        handles=("groups", "missing outcomes", "att"),
+        rows_taken=partial(_rows_taken, method),
     )
