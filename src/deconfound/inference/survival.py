@@ -93,7 +93,10 @@ def _limits(risk: np.ndarray, margin: np.ndarray, judged: np.ndarray, widest: np
     within the `widest`."""
     inner = risk.clip(1e-12, 1 - 1e-12)
     factor = np.exp((margin / (inner * (1 - inner))).clip(max=100))
-    low, high = np.where(judged, inner / (inner + (1 - inner) * np.array([factor, 1 / factor])), widest)
+    ends = inner / (inner + (1 - inner) * np.array([factor, 1 / factor]))
+    # One heavily weighted event sends that scale's limit towards 1. Poisson's exact limit is within two margins.
+    ends[:, :-1] = ends.clip(risk - 2 * margin, risk + 2 * margin)[:, :-1]
+    low, high = np.where(judged, ends, widest)
     low = np.where(judged, low, np.maximum.accumulate(low))
     high = np.where(judged, high, np.minimum.accumulate(high[::-1])[::-1])
     return [np.minimum(_rising(low), risk), np.maximum(_rising(high), risk)]

@@ -76,7 +76,7 @@ class Estimates(Base):
             `dose, estimate, std_error, ci_low, ci_high, band_low, band_high, slope, supported`. The band holds over
             all supported doses at once.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.colangelo_lee(500, 4).data
             >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
@@ -96,7 +96,7 @@ class Estimates(Base):
             `arm, time, risk, std_error, ci_low, ci_high, band_low, band_high, at_risk`. The band holds over all of an
             arm's times at once. A result that was saved without rows knows `at_risk` at round times only.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(500, 4).data
             >>> data = data.assign(days=data["y"].rank(), died=data.index % 3 > 0)
@@ -120,7 +120,7 @@ class Estimates(Base):
         Returns:
             One number for each row.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(500, 4).data
             >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
@@ -147,7 +147,7 @@ class Estimates(Base):
             For each analysed row: its fold, held-out predictions and weights, and a `score` whose weighted mean is the
             estimate. That is the estimate plus the row's value of the influence function.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(500, 4).data
             >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
