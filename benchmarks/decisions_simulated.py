@@ -12,8 +12,8 @@ from scipy.special import expit
 import deconfound as dc
 from benchmarks import runner
 
-QUICK = dc.Stack(["splines", "linear"], repeats=1)
-ROWS, NEW_ROWS = 1500, 10_000
+QUICK = dc.Stack(["splines", "linear"], folds=3, repeats=1)
+ROWS, NEW_ROWS = 1500, 8000
 ARMS = ("varied", "faint", "constant", "binary", "three arms", "clusters", "groups", "survival")
 DOSES = ("dose", "dose, uneven", "dose, groups", "dose, blanks")
 EFFECTS = {

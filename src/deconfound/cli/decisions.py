@@ -159,18 +159,19 @@ def policy_text(policy: Policy, evaluated: pd.DataFrame | None, *, as_json: bool
 
 
 def write_policy(result: Result, policy: Policy, evaluated: pd.DataFrame | None, folder: Path, *, rows: bool) -> None:
+    from deconfound.report.contents import contents
     from deconfound.report.figures import rendered
-    from deconfound.report.page import Page
+    from deconfound.report.page import page
 
     tables = {"policy": policy.value, "gain_curve": policy.gain_curve(), "assignments": policy._own_assignments()}
     tables |= {} if evaluated is None else {"evaluation": evaluated}
-    contents: dict[str, Any] = {
+    written: dict[str, Any] = {
         "policy.deconfound": policy._to_bytes(rows=rows),
         "policy.txt": f"{policy.rules}\n".encode(),
-        "policy.html": Page(result._analysis).html().encode(),
+        "policy.html": page(contents(result._analysis)),
         "gain_curve.svg": rendered(policy.plot(), "svg"),
     }
-    contents |= {f"{name}.csv": partial(files.write_csv, table) for name, table in tables.items()}
-    files.write_all({folder / name: content for name, content in contents.items()}, inputs=[policy._input])
-    for name in set(POLICY_FILES) - set(contents):
+    written |= {f"{name}.csv": partial(files.write_csv, table) for name, table in tables.items()}
+    files.write_all({folder / name: content for name, content in written.items()}, inputs=[policy._input])
+    for name in set(POLICY_FILES) - set(written):
         (folder / name).unlink(missing_ok=True)

@@ -264,7 +264,7 @@ def _with_own_columns(plan: Plan, columns: np.ndarray) -> Plan:
     names = {features[j].column for j in columns}
     if isinstance(plan.rule, Tree):
         leaves = list(plan.rule.leaves())
-        if plan.rule.split and all(len(leaf.chances) == 1 for leaf, _ in leaves):  # no lot is drawn
+        if all(len(leaf.chances) == 1 for leaf, _ in leaves):  # no lot is drawn
             names, columns = {split.feature.column for _, path in leaves for split, _ in path}, columns[:0]
     kept = np.array([each.column in names for each in features], bool)
     columns = (kept.cumsum() - 1)[columns]

@@ -181,11 +181,13 @@ def _smooth(analysis: Analysis, modifier: Modifier, at: list[Any] | None) -> Tab
     size = _sizes(scores, blank.astype(int), 2)[0] * effective_size(rows.weight) / len(values)
     if size < FEWEST_ROWS:
         raise DeconfoundError(f"Too few rows have a value of {modifier.name!r} to draw a curve.")
-    count = int(np.clip(min(1.6 * size**0.2, size / FEWEST_ROWS), 2, 12))
+    count = int(np.clip(min(1.6 * size**0.2, size / FEWEST_ROWS), 2, 10))
     low, high = np.quantile(members, [TAIL, 1 - TAIL])
     low, high = (low, high) if low < high else np.quantile(np.unique(members), [TAIL, 1 - TAIL])
     places = np.linspace(0, 1, count)
-    knots = np.unique(np.quantile(np.r_[low, members[(members > low) & (members < high)], high], places))
+    # Between quantiles, which crowd where a skewed column does, and even steps, which waste knots on its tail.
+    knots = np.quantile(np.r_[low, members[(members > low) & (members < high)], high], places)
+    knots = 0.75 * knots + 0.25 * (low + places * (high - low))
     spline = CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
 
     def basis(points: np.ndarray) -> np.ndarray:

@@ -117,11 +117,11 @@ def _fit(origin: Origin, least: list[float], seed: int) -> tuple[ErrorModel, ...
             scores.predicted[:, arm] - scores.predicted[:, scores.control]
         )
         errors *= population > 1e-12 * population.mean()
-        # One column's part in the effect is known to this, at best. Among p columns, a part is found only if it is
-        # some sqrt(2 log p) times as large, so one that is not has about half that mean square.
+        # The mean effect, or one column's part in it, is known to this at best. Among p columns, a part is found only
+        # if its square is some 2 + 2 log p times this one's, so one that is not has about half that.
         finest = _std_error(mass * (errors - np.average(errors, weights=mass)) / mass.sum(), rows)
         missed = _missed(x, errors[index], mass[index], rows.only(index), usable)
-        rest = max(finest**2 * (1 + np.log(1 + len(usable))), least[k] ** 2)
+        rest = max(finest**2 * (2 + np.log(1 + len(usable))), least[k] ** 2)
         rest += np.mean((missed[0](some) - missed[1](some)) ** 2) / 4 if missed else 0
         spread, floor = (
             Surface.fit(some, spreads[:, k], np.ones(len(some)), usable),

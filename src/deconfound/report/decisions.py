@@ -56,6 +56,10 @@ def _forest(outline: Outline, table: pd.DataFrame, names: Any, measure: str) -> 
     return figure
 
 
+def _with_arms(names: pd.Series, table: pd.DataFrame) -> pd.Series:
+    return names + " (" + table["contrast"].str.rpartition(" vs ")[0] + ")" if "contrast" in table else names
+
+
 def _band(axes: Axes, along: Any, curve: pd.DataFrame, colour: str, style: str = "-") -> list[Any]:
     line = axes.plot(along, curve["estimate"].where(curve["supported"]), style, color=colour, linewidth=2)
     axes.plot(along, curve["estimate"], ":", color=colour, linewidth=1)
@@ -69,7 +73,7 @@ def _effect_by(outline: Outline, table: pd.DataFrame) -> Figure:
     name, several = table.columns[0], "contrast" in table
     if table["slope"].isna().all():
         names = f"{name} = " + table[name].astype(str)
-        return _forest(outline, table, names + " / " + table["contrast"] if several else names, _effect(outline, 40))
+        return _forest(outline, table, _with_arms(names, table), _effect(outline, 40))
     figure, [axes] = canvas()
     axes.axhline(0, color=GREY, linewidth=0.8)
     parts = dict(list(table.groupby("contrast", sort=False))) if several else {"estimate": table}
@@ -85,8 +89,7 @@ def _effect_by(outline: Outline, table: pd.DataFrame) -> Figure:
 def _best_linear(outline: Outline, table: pd.DataFrame) -> Figure:
     slopes = table[table["term"] != "intercept"]
     table = slopes if len(slopes) else table
-    names = table["term"] + " / " + table["contrast"] if "contrast" in table else table["term"]
-    return _forest(outline, table, names, "Change in the effect per unit")
+    return _forest(outline, table, _with_arms(table["term"], table), "Change in the effect per unit")
 
 
 def _move(outline: Outline, table: pd.DataFrame) -> Figure:
