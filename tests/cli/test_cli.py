@@ -10,6 +10,7 @@ import pytest
 import deconfound as dc
 from deconfound import files
 from deconfound.cli import outputs
+from tests.conftest import QUICK, run
 
 COMMAND = [sys.executable, "-m", "deconfound"]
 ROLES = ["--treatment", "t", "--outcome", "y", "--covariates", "x1, x*"]
@@ -108,3 +109,21 @@ def test_inspect_lists_a_doubt_that_its_flag_or_a_spec_settles(small, tmp_path):
     done = cli("inspect", "--spec", "study.toml", *ROLES, "--missing", "y=-99,refused", "--json", cwd=tmp_path)
     columns = {line["column"]: line for line in json.loads(done.stdout)}
     assert (columns["y"]["role"], columns["y"]["blanks"], columns["y"]["doubt"]) == ("outcome", 9, "")
+
+
+def test_several_outcomes_fill_a_folder_in_the_formats_asked_for_and_rerun(small, tmp_path):
+    data = small.assign(z=(small["y"] > 1).map({True: "ill", False: "well"}))
+    results = run(data, outcome=["y", "z"], event={"z": "ill"}, covariates="*")
+    (tmp_path / "outcome_3").mkdir()
+    stale, own = tmp_path / "outcome_3" / "table2.csv", tmp_path / "notes.csv"
+    stale.touch(), own.touch()
+    private = outputs.write_folder(results, tmp_path, None, formats=["tex"])
+    assert private == "outcome_1/individual_effects.csv, outcome_2/individual_effects.csv"
+    assert [path.exists() for path in (tmp_path / "outcome_2" / "table2.tex", own, stale)] == [True, True, False]
+    again = run(data, **outputs.read_spec(tmp_path / "study.toml")[0] | {"method": QUICK})
+    pd.testing.assert_frame_equal(again.effects, dc.load(tmp_path / "model.deconfound").effects)
+
+
+def test_an_unknown_format_is_refused_before_the_data_are_read(tmp_path):
+    done = cli("estimate", "absent.csv", *ROLES, "--out", "out", "--formats", "csv,xlsx", cwd=tmp_path)
+    assert (done.returncode, "'xlsx'" in done.stderr, list(tmp_path.iterdir())) == (2, True, [])

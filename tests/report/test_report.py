@@ -13,6 +13,8 @@ from bs4 import BeautifulSoup
 
 import deconfound as dc
 from deconfound import files
+from deconfound.diagnostics.missingness import missingness
+from deconfound.report.authors import to_add
 from deconfound.report.export import NAME
 from tests.conftest import QUICK, run
 
@@ -66,8 +68,8 @@ def read(result, folder):
 def test_the_report_of_a_dose_has_every_section_and_the_networks_last(auto_dose, tmp_path):
     page = read(auto_dose, tmp_path)
     assert [each.text for each in page.select("h2")] == ["Who was analysed", "Results", "Checks", "Methods", "Appendix"]
-    assert page.select("img")[0]["alt"] == "The dose-response curve"
-    assert [image["alt"][:9] for image in page.select("h2")[-1].find_all_next("img")] == ["CausalEGM"] * 2
+    assert page.select("img")[0]["alt"] == "The dose-response curve of y in t"
+    assert [image["alt"][:9] for image in page.select("h2")[-1].find_all_next("img")][1:] == ["CausalEGM"] * 2
 
 
 def test_a_model_saved_without_rows_gives_the_same_report_with_labels_throughout(small, tmp_path):
@@ -89,6 +91,16 @@ def test_a_model_saved_without_rows_gives_the_same_report_with_labels_throughout
 def test_what_undermines_the_answer_comes_before_it(small, tmp_path):
     page = read(run(small.assign(before=3 * small["t"] + small["x4"] ** 2), negative_controls="before"), tmp_path)
     assert page.select_one(".answer").find_previous("p").text.startswith("A negative control failed")
+    assert "Caution: a negative control failed" in page.select_one(".cards .note").text  # Table 2 may travel alone
+
+
+def test_blanks_that_foretell_the_outcome_and_heaped_values_are_named(small):
+    data = small.assign(x1=small["x1"].mask(small["y"] > 2), x2=small["x2"].mask(small.index % 4 == 0))
+    analysis = run(data.assign(x3=(70 + small["x3"]).mask(small.index < 30, 0)))._analysis
+    table = missingness(analysis)
+    assert [each.facts for each in table.findings] == [{"rows": len(data.dropna()), "of": 300}, {"names": ["x1"]}]
+    assert table.frame["outcome_if_blank"][0] == pytest.approx(small["y"][small["y"] > 2].mean())
+    assert to_add(analysis)[-1].endswith(": x3 is 0 in 10% of the rows.")
 
 
 def test_an_experiment_with_no_covariates_is_not_called_observational(small, tmp_path):
@@ -101,9 +113,9 @@ def test_a_survival_study_counts_real_events_and_reads_the_same_when_saved(small
     data = small.assign(days=small["y"].rank(), died=small.index % 3 > 0)
     result = run(data, outcome="died", time="days", horizon=200, subgroups="x2")
     page, own = read(result, tmp_path), data[data["t"] == 1]
-    assert "by days = 200" in page.select_one(".answer").text
+    assert "by 200 days" in page.select_one(".answer").text
     assert f"{(own['died'] & (own['days'] <= 200)).sum()} / {len(own)}" in " ".join(page.text.split())
-    assert all(words in page.text for words in ("Restricted mean time difference", "Westling et al. 2024. Inference"))
+    assert all(words in page.text for words in ("Restricted mean time difference", "Carone M (2024). Inference"))
     result.save(tmp_path / "model")
     assert read(dc.load(tmp_path / "model"), tmp_path) == page
     assert all(NAME.fullmatch(path.name) for path in result.export(tmp_path / "paper", "csv"))

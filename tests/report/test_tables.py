@@ -6,6 +6,7 @@ from sklearn.linear_model import LogisticRegression
 
 import deconfound as dc
 from deconfound.diagnostics.grouping import natural
+from deconfound.inference.effects import needed_to_treat
 from deconfound.report.numbers import needed
 from tests.conftest import run
 from tests.storage.test_version_1 import SAVED
@@ -108,9 +109,5 @@ def test_only_an_outcome_that_is_never_negative_has_a_ratio_of_means(small):
 
 
 def test_a_number_needed_to_treat_may_pass_through_infinity():
-    def shown(difference, low, high, sign):
-        return needed({"estimate": 1 / difference, "ci_low": 1 / high, "ci_high": 1 / low}, sign)
-
-    assert shown(-0.05, -0.1, -0.02, -1) == "20 (10 to 50)"
-    assert shown(0.1, -0.05, 0.25, 1) == "10 (4.0 to ∞ to 20 for one fewer)"  # Altman's example
-    assert shown(-0.05, -0.1, -0.02, 1) == "20 for one fewer (10 to 50)"
+    assert needed(needed_to_treat(-0.05, -0.1, -0.02)) == "-20 (-10 to -50)"
+    assert needed(needed_to_treat(0.1, -0.05, 0.25)) == "+10 (+4.0 to ∞ to -20)"  # Altman's example

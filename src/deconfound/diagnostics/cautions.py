@@ -7,7 +7,7 @@ from deconfound.findings import Finding, finding
 
 # These undermine the estimate itself.
 ALARMS = {"poor_overlap", "poor_support", "earlier_alarm", "controls_failed", "assignment_mismatch"}
-ALARMS |= {"seldom_followed", "like_follow_up"}
+ALARMS |= {"arm_absent", "seldom_followed", "like_follow_up"}
 FEWEST_EFFECTIVE_ROWS, FEWEST_EVENTS, FEWEST_CLUSTERS = 20, 5, 30  # the customary limits of normal approximations
 
 

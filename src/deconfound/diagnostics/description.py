@@ -15,6 +15,7 @@ from deconfound.table.encoding import FEWEST_TO_NAME, RARE, Covariate, Feature
 from deconfound.table.spec import plain
 
 SKEWED = 1.0  # the skewness beyond which a median describes better than a mean: Bulmer's "highly skew"
+FINE, HEAPED, HEAP_SHARE = 20, 5, 0.05  # values on a scale; times the next commonest, which rounding seldom gives
 Line = dict[str, Any]
 
 
@@ -47,6 +48,14 @@ def _quartiles(values: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
     return np.quantile(values, [0.25, 0.5, 0.75], weights=weight, method=method)
 
 
+def _spike(values: np.ndarray) -> Line:
+    """A value far commoner than any other on a fine scale, as when 0 or a normal value was filled in."""
+    found, counts = np.unique(values[:: 1 + len(values) // 20_000], return_counts=True)
+    if len(found) < FINE or counts.max() < max(HEAPED * np.sort(counts)[-2], FINE, HEAP_SHARE * counts.sum()):
+        return {}
+    return {"spike": found[counts.argmax()], "spike_share": counts.max() / counts.sum()}
+
+
 def _shape(covariate: Covariate, values: np.ndarray, group: np.ndarray, weight: np.ndarray | None) -> Line:
     """How a numeric covariate is best shown, with what that needs beyond its mean."""
     feature, present = next(f for f in covariate.features if f.kind == "number"), ~np.isnan(values)
@@ -54,17 +63,19 @@ def _shape(covariate: Covariate, values: np.ndarray, group: np.ndarray, weight: 
     if not len(values):
         return {"shown": "mean"}
     if feature.binary:
-        high = float(values.max())
-        level = str(np.datetime64(round(high), "D")) if is_dated(covariate.style) else f"{high:z.15g}"
-        common = high == 1 or (values > feature.centre).sum() >= FEWEST_TO_NAME
-        return {"shown": "share", "level": level if common else RARE}
+        (low, high), highs = (values.min(), values.max()), int((values > feature.centre).sum())
+        if (low, high) == (0, 1):
+            return {"shown": "share", "level": "1"}
+        names = [str(np.datetime64(round(v), "D")) if is_dated(covariate.style) else f"{v:z.15g}" for v in (low, high)]
+        level = names[1] + f" (otherwise {names[0]})" * (len(values) - highs >= FEWEST_TO_NAME)
+        return {"shown": "share", "level": level if highs >= FEWEST_TO_NAME else RARE}
     deviation = values - values.mean()
     skewed = abs(deviation**2 @ deviation) > SKEWED * (deviation @ deviation) ** 1.5 / len(values) ** 0.5
     timed = "date" if is_dated(covariate.style) else "time" * (covariate.style == CLOCK)
     # The mean of a column whose wild values were drawn in is not its own. Quartiles that coincide say nothing.
     if not (timed or covariate.fences or (skewed and np.ptp(_quartiles(values, weight)) > 0)):
-        return {"shown": "mean"}
-    line: Line = {"shown": timed or "median"}
+        return {"shown": "mean"} | _spike(values)
+    line = {"shown": timed or "median"} | ({} if timed else _spike(values))
     for k in np.unique(group):
         found = _quartiles(values[group == k], None if weight is None else weight[group == k])
         line |= dict(zip((f"low_{k}", f"median_{k}", f"high_{k}"), found, strict=True))

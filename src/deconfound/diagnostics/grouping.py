@@ -39,10 +39,12 @@ def quarters(values: np.ndarray, *, dated: bool = False, most: int = 4) -> tuple
     def name(k: int, low: float, high: float) -> str:
         if low == high:
             return show(low)
+        start = show(low) if whole else f"over {show(ends[k - 1])}"
         if k == len(ends) - 1:
-            return f"{show(low)} or {'later' if dated else 'more'}"
-        return f"{show(low)} to {show(high)}" if k else f"up to {show(high)}"
+            return start + f" or {'later' if dated else 'more'}" * whole
+        return f"{start} to {show(high)}" if k else f"up to {show(high)}"
 
+    whole = dated or bool((present == present.round()).all())  # else rounding would show gaps and overlaps
     names = [name(k, values[codes == k].min(), high) for k, high in enumerate(ends)]
     return _pooled(codes, names, list(dict.fromkeys(names)))
 

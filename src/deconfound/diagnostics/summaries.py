@@ -7,6 +7,7 @@ from deconfound.diagnostics import balance, benchmarks, cautions, heterogeneity,
 from deconfound.diagnostics.comparison import regression, tally
 from deconfound.diagnostics.description import description
 from deconfound.diagnostics.effect_errors import effect_errors
+from deconfound.diagnostics.missingness import missingness
 from deconfound.errors import DeconfoundError
 
 SAVED_SUBGROUPS, SUBGROUP_ROWS, SUBGROUP_LEVELS = 12, 100_000, 10
@@ -14,7 +15,7 @@ SUMMARIES = (
     *(cautions.cautions, overlap.overlap, overlap.histogram, balance.balance, description, tally, regression),
     *(sensitivity.bias_bounds, benchmarks.benchmarks, heterogeneity.heterogeneity),
     *(latent.latent, latent.losses, latent.confounder_block),
-    effect_errors,
+    *(effect_errors, missingness),
 )
 
 

@@ -28,7 +28,8 @@ def _cell(line: Mapping[Any, Any], k: int, precision: float) -> str:
         return f"{mean:z.1%}" if np.isnan(count) else f"{count:,.0f} ({mean:z.1%})"
 
     def show(value: float) -> str:  # a year has no comma
-        return number(value, precision).replace(",", "" if 1800 < mean < 2200 and spread < 100 else ",")
+        year = 1800 < mean < 2200 and spread < 100
+        return number(value, max(precision, 1)).replace(",", "") if year else number(value, precision)
 
     if line["shown"] == "mean" and not np.isnan(mean):
         return show(mean) + ("" if np.isnan(spread) else f" ({show(spread)})")
@@ -80,7 +81,11 @@ def _note(analysis: Analysis) -> str:
     outline, described = analysis.outline, description(analysis).frame
     shown, levels = set(described["shown"]), set(described["level"])
     whose = {"att": "the treated arm's", "atc": "the control arm's"}.get(outline.spec.estimand, "the pooled")
-    measure = f"SMD: the standardised difference from the control, in {whose} standard deviation before adjustment"
+    measure = (
+        f"SMD: the standardised difference of means from the control, before and after weighting or matching, "
+        f"in {whose} "
+        "standard deviation"
+    )
     notes = {
         "Values are before adjustment, and are n (%) of the column's rows unless stated.": True,
         f"All but the counts is weighted by {named(outline, str(outline.spec.weights))}.": outline.spec.weights,

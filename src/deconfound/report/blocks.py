@@ -1,7 +1,7 @@
 """What a report is made of. The page and the exports render the same blocks."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
@@ -13,6 +13,7 @@ from deconfound.report.numbers import shown
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+SEPARATE = "Intervals are not adjusted for multiplicity."
 MINUS = re.compile(r"(?<![^ (])-(?=\d)")
 
 
@@ -111,7 +112,7 @@ class Picture:
         return files[form]
 
 
-def footnote(notes: dict[str, object]) -> str:
+def footnote(notes: Mapping[str, object]) -> str:
     """From sentences, each with whether it applies."""
     return " ".join(words for words, applies in notes.items() if applies)
 

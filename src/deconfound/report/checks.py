@@ -7,11 +7,14 @@ import pandas as pd
 
 from deconfound.analysis import Analysis
 from deconfound.diagnostics import balance, heterogeneity, latent, overlap, sensitivity
-from deconfound.report.blocks import Row, Sheet, footnote
-from deconfound.report.names import effect_of, form_of, named, relabelled
-from deconfound.report.numbers import figures_of, p_value, percent, with_interval
+from deconfound.diagnostics.missingness import missingness
+from deconfound.inference.peers import SCARCE
+from deconfound.report.blocks import SEPARATE, Row, Sheet, footnote
+from deconfound.report.names import effect_of, factor_of, form_of, named, relabelled
+from deconfound.report.numbers import figures_of, number, p_value, percent, with_interval
 
-CURVE_STEPS = 10
+CURVE_STEPS, MOST_BLANK = 10, 10
+MOST_SHARE = 0.99  # at which a benchmark's shares are capped
 HEADINGS = {
     "std_error": "Standard error",
     "ci_low": "CI from",
@@ -19,12 +22,12 @@ HEADINGS = {
     "band_low": "Band from",
     "band_high": "to",
     "p_value": "p",
-    "score_min": "Lowest chance",
+    "score_min": "Lowest score",
     "score_p5": "5th centile",
     "score_median": "Median",
     "score_p95": "95th centile",
     "score_max": "Highest",
-    "unsupported_share": "Without peers",
+    "unsupported_share": "Population with no peers here",
 }
 
 
@@ -47,10 +50,12 @@ def _interval(analysis: Analysis, words: str = "Estimate") -> str:
 def overlap_table(analysis: Analysis) -> Sheet:
     arms = len(analysis.outline.treatment.levels)
     note = (
-        f"Chances are those of {'the treated arm' if arms == 2 else 'the arm received'}. Effective rows: how "
-        "many equally "
-        "weighted rows would be as precise. Without peers: the share of the population with almost no comparable row "
-        "in this arm."
+        f"The propensity score is the chance of {'the treated arm' if arms == 2 else 'the arm received'}, given the "
+        "covariates. Effective rows: how many equally weighted rows would be as precise. The last column is the "
+        "share of "
+        f"the target population that lacks comparable rows in this arm: one like it would weigh over {SCARCE} "
+        "times the "
+        "arm's mean."
     )
     title, frame = f"Overlap, by {'arm' if arms else 'dose'}", overlap.overlap(analysis).frame
     shown = frame.drop(columns=["events", "censored", "completed"], errors="ignore")  # follow-up has its own table
@@ -66,20 +71,43 @@ def balance_table(analysis: Analysis) -> Sheet:
 
 def sensitivity_table(analysis: Analysis) -> Sheet:
     frame, form, cells = sensitivity.sensitivity(analysis).frame, form_of(analysis), []
-    error = min(each.std_error for each in analysis.estimates.values())
+    error, beyond = min(each.std_error for each in analysis.estimates.values()), False
     for line in frame.to_dict("records"):
         ends = [{"estimate": 0, "ci_low": line[f"{kind}low"], "ci_high": line[f"{kind}high"]} for kind in ("", "ci_")]
         scenario = relabelled(analysis.outline, line["scenario"]).replace("chosen strength", "of a fixed strength")
         ranges = [" to ".join(figures_of(each, form, error)[1:]) for each in ends]
-        cells.append([scenario, f"{line['cf_y']:.1%}", f"{line['cf_d']:.1%}", *ranges])
-    header = ["A confounder", "Share of\noutcome", "Share of\ntreatment", "Bounds"]
-    note = (
+        if capped := max(line["cf_y"], line["cf_d"]) >= MOST_SHARE:
+            ranges = ["not informative", ""]
+        shares = (f"{each:.1%}" if each < MOST_SHARE else f">{MOST_SHARE:.0%}" for each in (line["cf_y"], line["cf_d"]))
+        cells.append([scenario, *shares, *ranges])
+        beyond |= capped
+    measured = frame[frame["scenario"] != "chosen strength"]
+    reach = (measured["ci_low"] <= 0) & (measured["ci_high"] >= 0)
+    notes = {
         f"{effect_of(analysis)}, if a confounder explained these shares of the remaining variation and acted in the "
-        "worst direction. A covariate's shares are what the fitted models lose when its values are swapped between "
-        "similar rows. Each interval holds on its own."
-    )
+        "worst direction. The fixed strength is arbitrary.": True,
+        "The benchmarks are the covariates with the largest product of the shares, which are what the fitted models "
+        f"lose when its values are swapped between similar rows. For {reach.sum()} of these {len(reach)} the interval "
+        "holds zero.": len(reach),
+        "A covariate that nearly determines the treatment or the outcome gives no useful bound.": beyond,
+        SEPARATE: True,
+    }
+    header = ["A confounder", "Share of\noutcome", "Share of\ntreatment", "Bounds"]
     header, rows = [*header, f"{percent(analysis.outline.spec.level)} CI"], _by_contrast(analysis, frame, cells)
-    return Sheet("sensitivity", "Bounds under unmeasured confounding", frame, header, rows, note)
+    return Sheet("sensitivity", "Bounds under unmeasured confounding", frame, header, rows, footnote(notes))
+
+
+def blanks_table(analysis: Analysis) -> Sheet:
+    outline, frame, form, rows = analysis.outline, missingness(analysis).frame, form_of(analysis), []
+    precision = 5 if form else frame["outcome_if_not"].abs().max() / 30
+    for line in frame.itertuples():
+        means = (number(factor_of(analysis) * each, precision) for each in line[-2:])
+        rows.append(Row([named(outline, str(line.covariate)), f"{line.blanks:,} ({line.blank_share:.1%})", *means]))
+    what = "Risk, %" if form else "Mean outcome"
+    header = ["Covariate", "Blank", f"{what},\nwhere blank", f"{what},\nwhere not"]
+    sheet = Sheet("blanks", "Blank covariates, and the crude outcome beside them", frame, header, rows)
+    note = f"The {MOST_BLANK} widest gaps of {len(rows):,}." * (len(rows) > MOST_BLANK)
+    return replace(sheet, excerpt=replace(sheet, rows=rows[:MOST_BLANK], note=note))
 
 
 def heterogeneity_table(analysis: Analysis) -> Sheet:
@@ -90,13 +118,14 @@ def heterogeneity_table(analysis: Analysis) -> Sheet:
         predicted = figures_of(line | {"estimate": line["predicted"]}, form)[0]
         cells.append([line["quantity"].capitalize(), predicted, with_interval(line, form), p_value(line["p_value"])])
     note = (
-        f"{effect_of(analysis)}. The calibration slope is 0 if predicted differences are noise and 1 if they "
-        "are right. "
-        "The rank-weighted effect is the gain from treating first those predicted to have the largest effect. Both "
-        "tests are one-sided, and each interval holds on its own. Rows count as far as they have comparable rows under "
-        "another treatment, so the fifths need not average to the headline."
+        "The calibration slope is 0 if predicted differences are noise, and 1 if they are right. The other lines: "
+        f"{effect_of(analysis)}. The rank-weighted effect is how far the effect in the rows with the highest "
+        "predictions "
+        "exceeds the average. Both tests are one-sided. Rows count as far as they have comparable rows under another "
+        f"treatment, so the fifths need not average to the headline. {SEPARATE}"
     )
-    header, rows = ["", "Predicted", _interval(analysis, "Held out"), "p"], _by_contrast(analysis, frame, cells)
+    header = ["", "Predicted, before shrinkage", _interval(analysis, "Held out"), "p"]
+    rows = _by_contrast(analysis, frame, cells)
     return Sheet("heterogeneity", "Predicted effects against held-out rows", frame, header, rows, note)
 
 
@@ -116,7 +145,7 @@ def refute_table(analysis: Analysis) -> Sheet:
         frame,
         header,
         rows,
-        f"{effect_of(analysis)}. Each interval holds on its own.",
+        f"{effect_of(analysis)}. {SEPARATE}",
     )
 
 
@@ -143,15 +172,27 @@ def latent_table(analysis: Analysis) -> Sheet:
 def learner_table(analysis: Analysis, learners: pd.DataFrame) -> Sheet:
     loss = "log loss" if analysis.outline.treatment.levels else "squared error of its normal score"
     note = (
-        f"Losses are on held-out rows, and lower is better: squared error for the outcome; for the treatment, {loss}."
+        "Losses are on held-out rows, and compare the learners within a column: lower is better. The "
+        "treatment's is the "
+        f"{loss}. An empty cell is a learner that was not tried. egm is CausalEGM, and linear is ridge regression."
     )
-    return Sheet.of("learners", "The learners and their weights", learners, HEADINGS, note=note)
+    tried = {
+        n: learners[n].where(learners[n.replace("_weight", "_loss")].notna()) for n in learners.filter(like="_weight")
+    }
+    sheet = Sheet.of("learners", "The learners and their weights", learners.assign(**tried), HEADINGS, note=note)
+    return replace(sheet, frame=learners)
 
 
 def effects_table(analysis: Analysis) -> Sheet:
-    joint = "Contrasts' intervals and p-values are simultaneous over the arms."
-    note = joint if len(analysis.contrasts) > 1 else "Each interval holds on its own."
-    return Sheet.of("effects", "Adjusted estimates, with standard errors", analysis.effects(), HEADINGS, note=note)
+    notes = {
+        "Risks are proportions. A ratio's standard error is on its own scale, and its interval from the log scale.": (
+            analysis.answer.means[0].binary
+        ),
+        "Contrasts' intervals and p-values are simultaneous over the arms.": len(analysis.contrasts) > 1,
+        SEPARATE: len(analysis.contrasts) == 1,
+    }
+    title = "Adjusted estimates, with standard errors"
+    return Sheet.of("effects", title, analysis.effects(), HEADINGS, note=footnote(notes))
 
 
 def decision_table(analysis: Analysis, name: str, title: str, frame: pd.DataFrame) -> Sheet:
@@ -164,7 +205,7 @@ def decision_table(analysis: Analysis, name: str, title: str, frame: pd.DataFram
     headings = HEADINGS | {first: analysis.outline.labels.get(first, first)}
     notes = {
         "Risks are proportions.": form_of(analysis),
-        "Each interval holds on its own.": True,
+        SEPARATE: True,
         "The band is simultaneous: it holds for all supported points at once.": "band_low" in frame,
     }
     return replace(Sheet.of(name, title, lines, headings, note=footnote(notes)), frame=frame)

@@ -2,46 +2,34 @@
 methods, and last the models."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from deconfound.analysis import Analysis, Table
 from deconfound.diagnostics import balance, heterogeneity, latent, overlap, sensitivity, subgroups
+from deconfound.diagnostics.missingness import missingness
 from deconfound.errors import DeconfoundError
 from deconfound.family import Family
-from deconfound.findings import Finding
 from deconfound.report import checks, results
+from deconfound.report.authors import to_add
 from deconfound.report.baseline import baseline
 from deconfound.report.blocks import Block, Heading, Items, Picture, Sheet, Text
 from deconfound.report.decisions import asked
 from deconfound.report.figures import figure
 from deconfound.report.flow import flow
 from deconfound.report.follow_up import follow_up_table, survival_table
-from deconfound.report.headline import headline, proviso
+from deconfound.report.glossary import defined
 from deconfound.report.methods import methods
-from deconfound.report.names import is_experiment, labelled, main_figure_of, outcome_of, treatment_of
-from deconfound.report.numbers import counted
+from deconfound.report.names import is_experiment, labelled, main_figure_of, outcome_of, population_of, treatment_of
+from deconfound.report.opening import caution, opening
 from deconfound.report.references import cited
 from deconfound.report.study import assumptions, spec_toml, who
-from deconfound.report.summary import all_warnings, analyses_of
+from deconfound.report.subgroups import subgroup_table
+from deconfound.report.summary import analyses_of
 from deconfound.report.wording import paragraph
-from deconfound.report.wording.steps import series
 
 Part = Callable[[Analysis], list[Block]]  # raises DeconfoundError if it does not apply
-MAIN_FIGURES = {
-    "effects": "The effect, before and after adjustment",
-    "curve": "The dose-response curve",
-    "survival": "The risk over time, before and after adjustment",
-}
-CONCERNS = {
-    "arm_absent",
-    "unbalanced",
-    "benchmark_erases",
-    "benchmark_widens",
-    "refuted",
-}  # worth a place on the first screen
 
 
 def _picture(name: str, title: str, *arguments: Any, note: str = "") -> Picture:
@@ -64,25 +52,43 @@ def _observational(analysis: Analysis) -> Analysis:
     return analysis
 
 
+def _cautioned(analysis: Analysis, blocks: list[Block]) -> list[Block]:
+    words = caution(analysis)
+    return [replace(b, note=f"{words} {b.note}".strip()) if isinstance(b, Sheet | Picture) else b for b in blocks]
+
+
+def _subject(analysis: Analysis) -> str:
+    return f"{treatment_of(analysis.outline)} on {outcome_of(analysis.outline)}"
+
+
+def _forest(analysis: Analysis) -> Picture:
+    return _picture("effects", f"The effect of {_subject(analysis)}, before and after adjustment", analysis)
+
+
 def _main_figure(analysis: Analysis) -> list[Block]:
-    kind = main_figure_of(analysis)
-    note = "Where the curve bends, read it rather than the average slope." * (kind == "curve")
-    return [_picture(kind, MAIN_FIGURES[kind], analysis, note=note)]
+    kind, outline = main_figure_of(analysis), analysis.outline
+    title = f"The dose-response curve of {outcome_of(outline)} in {treatment_of(outline)}"
+    note = "Where the curve bends, read it rather than the average slope."
+    if kind == "survival":
+        title = f"The risk of {outcome_of(outline)} over time, by {treatment_of(outline)}"
+        note = f"Adjusted risks are {population_of(analysis)}. Numbers at risk are unweighted."
+    return _cautioned(
+        analysis, [_forest(analysis) if kind == "effects" else _picture(kind, title, analysis, note=note)]
+    )
 
 
 def _flow(analysis: Analysis) -> list[Block]:
-    sheet = Sheet.of("flow", "Rows read and analysed", flow(analysis), {}, on_page=False)
+    sheet = Sheet.of("flow", "From the rows read to the rows analysed", flow(analysis), {}, on_page=False)
     return [Text(" ".join(who(analysis))), _picture("flow", sheet.title, analysis), sheet]
 
 
 def _results(analysis: Analysis) -> list[Block]:
     blocks: list[Block] = [results.main_results(analysis)]
     if analysis.answer.survival:
-        blocks += [_picture("effects", MAIN_FIGURES["effects"], analysis)]
-        blocks += [survival_table(analysis, adjusted=each) for each in (True, False)] + follow_up_table(analysis)
+        blocks += [_forest(analysis), *(survival_table(analysis, adjusted=each) for each in (True, False))]
     elif analysis.answer.curve:
-        blocks += [results.curve_table(analysis), *follow_up_table(analysis)]
-    return blocks
+        blocks += [results.curve_table(analysis)]
+    return [*_cautioned(analysis, blocks), *follow_up_table(analysis)]
 
 
 def _subgroups(analysis: Analysis) -> list[Block]:
@@ -90,14 +96,17 @@ def _subgroups(analysis: Analysis) -> list[Block]:
     blocks: list[Block] = [Heading("Subgroups", 3), Items([_verdict(analysis, each).words for each in found])]
     if not (tables := [each.frame for each in found if len(each.frame)]):
         return blocks if found else []
-    note = "Intervals are simultaneous within each variable." + " The dashed line is the overall estimate." * (
-        len(analysis.contrasts) == 1
-    )
-    blocks += [results.subgroup_table(analysis, tables)]
-    blocks += [_picture("subgroups", "The effect in subgroups", analysis, tables, note=note)]
+    title, note = f"The effect of {_subject(analysis)} in subgroups", "Joint intervals are simultaneous by variable."
+    note += " The dashed line is the overall estimate." * (len(analysis.contrasts) == 1)
+    blocks += [subgroup_table(analysis, tables), _picture("subgroups", title, analysis, tables, note=note)]
     if any("ratio" in table and table["ratio"].notna().any() for table in tables):
-        blocks += [_picture("subgroup_ratios", "The effect in subgroups, as a ratio", analysis, tables, note=note)]
-    return blocks
+        blocks += [_picture("subgroup_ratios", f"{title}, as a ratio", analysis, tables, note=note)]
+    return _cautioned(analysis, blocks)
+
+
+def _blanks(analysis: Analysis) -> list[Block]:
+    verdict = _verdict(analysis, missingness(analysis))
+    return [Heading("Blanks: do missing covariates foretell the outcome?", 3), verdict, checks.blanks_table(analysis)]
 
 
 def _overlap(analysis: Analysis) -> list[Block]:
@@ -119,7 +128,10 @@ def _balance(analysis: Analysis) -> list[Block]:
         Heading("Balance: did adjustment even out the covariates?", 3),
         _verdict(analysis, balance.balance(analysis)),
         _picture(
-            "balance", "Balance", analysis, note=note + " Each arm has its marks." * (len(analysis.contrasts) > 1)
+            "balance",
+            "The covariates' balance, before and after adjustment",
+            analysis,
+            note=note + " Each arm has its marks." * (len(analysis.contrasts) > 1),
         ),
         checks.balance_table(analysis),
     ]
@@ -182,18 +194,23 @@ def _network(analysis: Analysis) -> list[Block]:
     return [
         Heading("Inside one CausalEGM network", 3),
         _verdict(analysis, latent.latent(analysis)),
-        _picture("latent", "CausalEGM's latent blocks", analysis),
-        _picture("losses", "CausalEGM's training losses", analysis),
+        _picture(
+            "latent",
+            "CausalEGM's latent blocks",
+            analysis,
+            note="The code's four blocks feed both networks, one, or neither.",
+        ),
+        _picture("losses", "CausalEGM's training losses", analysis, note="The critics are its adversarial networks."),
         checks.latent_table(analysis),
     ]
 
 
 SECTIONS: dict[str, list[Part]] = {
     "Who was analysed": [_flow, lambda analysis: [baseline(analysis)]],
-    "Results": [_results, _subgroups, _heterogeneity],
+    "Results": [_results, _subgroups],
     "Decisions": [_decisions],
-    "Checks": [_overlap, _balance, _sensitivity, _controls, _refute],
-    "Appendix": [_models, _network],
+    "Checks": [_overlap, _balance, _blanks, _sensitivity, _controls, _refute],
+    "Appendix": [_models, _heterogeneity, _network],
 }
 
 
@@ -232,60 +249,13 @@ def _section(parts: list[Part], analyses: list[Analysis]) -> list[Block]:
     return shared
 
 
-def _concerns(analysis: Analysis) -> list[str]:
-    """What the checks found against the estimate, besides the warnings."""
-    questions: list[Callable] = (
-        [] if is_experiment(analysis) else [overlap.overlap, balance.balance, sensitivity.sensitivity]
-    )
-    lines = []
-    questions.append(partial(_asked, name="refute"))
-    for question in questions:
-        with suppress(DeconfoundError):
-            about: list[Finding] = []
-            for each in question(analysis).findings:
-                about = [each] if each.code == "for_contrast" else about
-                lines += [paragraph([*about, labelled(analysis.outline, each)])] * (each.code in CONCERNS)
-    return lines
-
-
-def title_of(study: Analysis | Family) -> str:
-    outlines = [each.outline for each in analyses_of(study)]
-    outcomes = series([outcome_of(each) for each in outlines]) if len(outlines) <= 3 else f"{len(outlines)} outcomes"
-    return f"Effect of {treatment_of(outlines[0])} on {outcomes}"
-
-
-def _opening(study: Analysis | Family) -> list[Block]:
-    analyses = analyses_of(study)
-    first, method = analyses[0], analyses[0].provenance
-    facts = [
-        method.file,
-        counted(first.census.analysed, "row"),
-        counted(len(first.outline.encoding.covariates), "covariate"),
-    ]
-    facts.append(f"{'experiment' if is_experiment(first) else 'observational study'}, {method.kind} estimate")
-    blocks: list[Block] = [Heading(title_of(study), 1), Text(" · ".join(filter(None, facts)), "note")]
-    blocks += [Text(words, "alarm") for words in all_warnings(study, alarms=True)]
-    blocks += [Text(words, "answer") for each in analyses for words in headline(each)]
-    found = {outcome_of(each.outline): _concerns(each) for each in analyses}
-    concerns = [
-        f"For {name}: " * any(words not in other for other in found.values()) + words
-        for name, own in found.items()
-        for words in own
-    ]
-    concerns += ["These intervals hold for one outcome. Those under Results hold for all at once."] * (len(found) > 1)
-    blocks.append(Items([proviso(first), *dict.fromkeys(concerns), *all_warnings(study, alarms=False)]))
-    if isinstance(study, Analysis):
-        return blocks + _main_figure(study)
-    return [*blocks, _picture("outcomes", "The adjusted effect on each outcome", study)]
-
-
 def contents(study: Analysis | Family, data: str | None = None) -> list[Block]:
     """`data` is where the spec is to look for the table."""
     analyses, several = analyses_of(study), isinstance(study, Family)
     parts = SECTIONS | {"Results": [_main_figure] * (len(analyses) > 1) + SECTIONS["Results"]}
     sections = {title: _section(own, analyses) for title, own in parts.items()}
     if isinstance(study, Family):
-        sections["Results"].insert(0, results.outcome_table(study))
+        sections["Results"][:0] = _cautioned(analyses[0], [results.outcome_table(study)])
     if several and len(analyses) == 1:  # the outcomes' table has the name of this one
         sections["Appendix"] = sections["Appendix"][1:]
     shown = {each.name.split("/")[-1] for own in sections.values() for each in own if isinstance(each, Sheet)}
@@ -296,7 +266,11 @@ def contents(study: Analysis | Family, data: str | None = None) -> list[Block]:
         Items(list(dict.fromkeys(words for each in analyses for words in assumptions(each))), numbered=True),
         Heading("References", 3),
         Items(cited(" ".join(paragraphs))),
+        Heading("For the authors to add", 3),
+        Items(to_add(analyses[0])),
     ]
+    if terms := defined(" ".join(paragraphs[1:])):
+        appendix += [Heading("Terms used in the methods", 3), Items(terms)]
     sections["Appendix"] = [
         *appendix,
         Heading("Reproducing this analysis", 3),
@@ -307,4 +281,8 @@ def contents(study: Analysis | Family, data: str | None = None) -> list[Block]:
         Text(spec_toml(study, data or provenance.file), "code"),
         Text(", ".join(f"{name} {version}" for name, version in provenance.versions.items()), "note"),
     ]
-    return _opening(study) + [block for title, own in sections.items() if own for block in (Heading(title), *own)]
+    blocks = opening(study)
+    blocks += [_picture("outcomes", "The effect on each outcome", study)] if several else _main_figure(analyses[0])
+    for title, own in sections.items():
+        blocks += [Heading(title), *own] if own else []
+    return blocks

@@ -12,7 +12,7 @@ ENDINGS = {
     "events": "Events",
     "competing": "Competing events",
     "censored": "Censored",
-    "completed": "Followed to the end",
+    "completed": "Event-free at the end",
 }
 
 
@@ -28,6 +28,8 @@ def flow(analysis: Analysis) -> pd.DataFrame:
         lines += [("Arm", name, counts["rows"][arm])] * bool(name)
         lines += [(LOST, name, lost[arm]), (OBSERVED, name, counts["observed"][arm])] * bool(lost.any())
         lines += [(UNUSED, name, unused[arm]), (USED, name, counts["used"][arm])] * bool(unused.any())
+        if followed is None and "events" in counts:
+            lines.append((ENDINGS["events"], name, counts["events"][arm]))
         if followed is not None:
             lines += [(stage, name, followed[each][k]) for each, stage in ENDINGS.items() if followed[each].any()]
     return pd.DataFrame(lines, columns=["stage", "detail", "rows"])

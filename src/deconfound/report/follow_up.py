@@ -5,9 +5,8 @@ import numpy as np
 from deconfound.analysis import Analysis
 from deconfound.report.blocks import Row, Sheet
 from deconfound.report.flow import ENDINGS
-from deconfound.report.names import arm_of, outcome_of
+from deconfound.report.names import arm_of, moment_of, outcome_of, time_of, time_unit_of
 from deconfound.report.numbers import figures_of, number, percent, with_interval
-from deconfound.report.survival import unit
 
 TIMES = 5
 
@@ -21,8 +20,10 @@ def follow_up_table(analysis: Analysis) -> list[Sheet]:
     for arm, line in zip(arms, frame.to_dict("records"), strict=True):
         times = number(line["person_time"]), number(line["person_time"] / line["rows"])
         rows.append(Row([arm, *(f"{line[name]:,}" for name in counts), *times]))
-    note = f"All up to the horizon, {unit(analysis)} = {outline.spec.horizon:,.10g}. Times are in that unit."
-    return [Sheet("follow_up", "Follow-up", frame, ["Arm", *counts.values(), "Total time", "Mean time"], rows, note)]
+    note = f"All up to {moment_of(outline)}." + f" Times are in {time_unit_of(outline)}." * bool(time_unit_of(outline))
+    return [
+        Sheet("follow_up", "Follow-up, by arm", frame, ["Arm", *counts.values(), "Total time", "Mean time"], rows, note)
+    ]
 
 
 def survival_table(analysis: Analysis, *, adjusted: bool) -> Sheet:
@@ -37,7 +38,13 @@ def survival_table(analysis: Analysis, *, adjusted: bool) -> Sheet:
             band = figures_of(line | {"ci_low": line["band_low"], "ci_high": line["band_high"]}, "points")[1:]
             cells = [f"{line['at_risk']:,}", with_interval(line, "points"), " to ".join(band)]
             rows.append(Row([f"{line['time']:,.6g}", *cells], "sub"))
-    header = [unit(analysis), "At risk", f"Risk, % ({level} CI)", f"{level} band"]
+    header = [
+        time_of(outline),
+        "At risk",
+        f"Risk, % ({level} CI)",
+        f"{level} band",
+    ]
     note = "An interval holds for one time. The band is simultaneous: it holds for all of an arm's times at once."
+    note += " Numbers at risk are unweighted."
     name, kind = ("survival", "Adjusted") if adjusted else ("survival_crude", "Crude")
     return Sheet(name, f"{kind} risk of {outcome_of(outline)} over time", frame, header, rows, note, on_page=adjusted)

@@ -4,34 +4,66 @@ import numpy as np
 
 from deconfound.analysis import Analysis
 from deconfound.diagnostics import cautions
-from deconfound.report.names import factor_of, form_of, is_experiment, population_of, quantity_of, treatment_of
+from deconfound.report.names import (
+    factor_of,
+    form_of,
+    is_experiment,
+    labelled,
+    population_of,
+    quantity_of,
+    time_unit_of,
+    treatment_of,
+)
 from deconfound.report.numbers import figures_of, number, percent, with_interval
-from deconfound.report.survival import time_sentence
 from deconfound.report.wording import sentence
+from deconfound.table.study import Outline
+
+# Any other warning may tell the user what to pass, and must spell a column as the data do.
+WITHOUT_ADVICE = {"arm_absent", "blanks_corrected", "controls_failed", "outcomes_corrected", "outcomes_reweighted"}
+
+
+def _cause(outline: Outline, arm: int) -> str:
+    treatment, name = outline.treatment, treatment_of(outline)
+    if not treatment.levels:
+        return f"One more unit of {name}"
+    arms = f"{treatment.levels[arm]} rather than {treatment.levels[treatment.chosen]}"
+    return f"{name} ({arms})" if treatment.name in outline.labels else f"Having {name} = {arms}"
+
+
+def _other_scales(analysis: Analysis, k: int, null: bool) -> str:
+    """Of the kth contrast, whose difference may be zero if `null`."""
+    outline, count, words = analysis.outline, len(analysis.contrasts), ""
+    tables = [
+        each.table(outline.treatment.levels, outline.spec.level).to_dict("records") for each in analysis.answer.means
+    ]
+    if analysis.answer.means[0].binary and (shown := with_interval(ratio := tables[0][k + count], "ratio")):
+        words += f" The adjusted risk ratio is {shown}"
+        differs = analysis.has_interval and null != (ratio["ci_low"] <= 1 <= ratio["ci_high"])
+        words += (
+            ": the two scales disagree at the margin, and the difference is the primary measure." if differs else "."
+        )
+    for means, table in zip(analysis.answer.means[1:], tables[1:], strict=True):
+        (value, low, high), unit = figures_of(table[k]), f" {time_unit_of(outline)}".rstrip()
+        what = "lost to" if means.quantity == "time lost" else "free of"
+        words += f" The mean time {what} the event until then changes by {value}{unit} ({low} to {high})."
+    return words
 
 
 def headline(analysis: Analysis) -> list[str]:
     """A few sentences for each contrast."""
     outline, effects, form = analysis.outline, analysis.effects().to_dict("records"), form_of(analysis)
-    treatment, name, unadjusted = outline.treatment, treatment_of(outline), crude(analysis)
+    arms, unadjusted, sentences = bool(outline.treatment.levels), crude(analysis), []
     kind = "simultaneous " * (len(analysis.contrasts) > 1) + percent(outline.spec.level)
-    quantity, unit, sentences = "the " * bool(form) + quantity_of(outline), " percentage points" * bool(form), []
-    for k, arm in enumerate(analysis.contrasts):
-        line = effects[k]
+    quantity, unit = "the " * bool(form) + quantity_of(outline), " percentage points" * bool(form)
+    for k, (arm, line) in enumerate(zip(analysis.contrasts, effects, strict=False)):
         (value, low, high), raw = figures_of(line, form), figures_of(line | {"estimate": unadjusted[arm]}, form)[0]
-        interval = f" ({kind} interval {low} to {high})" if low else ""
-        cause, plain = f"One more unit of {name}", "a straight line has the slope"
-        if treatment.levels:
-            cause = f"Having {name} = {treatment.levels[arm]} rather than {treatment.levels[treatment.chosen]}"
-            plain = "the figure is"
-        words = f"{cause} changes {quantity} by an estimated {value}{unit}{interval}, {population_of(analysis)}."
+        interval, null = f" ({kind} interval {low} to {high})" * bool(low), line["ci_low"] <= 0 <= line["ci_high"]
+        words = f"{_cause(outline, arm)} changes {quantity} by an estimated {value}{unit}{interval}, "
+        words += f"{population_of(analysis)}."
+        words += " That interval includes zero, so the data are compatible with no average effect." * (arms and null)
+        plain = "the figure is" if arms else "a straight line has the slope"
         words += f" Without adjustment {plain} {raw}{' points' * bool(form)}." * bool(outline.encoding.covariates)
-        if form and treatment.levels and low and (ratio := with_interval(effects[k + len(unadjusted)], "ratio")):
-            words += f" The adjusted risk ratio is {ratio}."
-        if treatment.levels and line["ci_low"] <= 0 <= line["ci_high"]:
-            words += " The interval includes zero, so the data are compatible with no average effect."
-        words += f" {time_sentence(analysis, arm)}" if analysis.answer.survival else ""
-        sentences.append(words if treatment.levels else words + _shape(analysis))
+        sentences.append(words + (_other_scales(analysis, k, null) if arms else _shape(analysis)))
     return sentences
 
 
@@ -50,9 +82,10 @@ def _shape(analysis: Analysis) -> str:
     return f" The curve is not flat: over the supported doses it ranges from {low} to {high}."
 
 
-def warnings(analysis: Analysis, *, alarms: bool) -> list[str]:
+def warnings(analysis: Analysis, *, alarms: bool, labels: bool = False) -> list[str]:
     """Those that undermine the estimate itself, or the others."""
-    return [sentence(each) for each in cautions.cautions(analysis).findings if (each.code in cautions.ALARMS) == alarms]
+    found = [each for each in cautions.cautions(analysis).findings if (each.code in cautions.ALARMS) == alarms]
+    return [sentence(labelled(analysis.outline, e) if labels and e.code in WITHOUT_ADVICE else e) for e in found]
 
 
 def crude(analysis: Analysis) -> dict[int, float]:

@@ -3,9 +3,12 @@
 from contextlib import suppress
 
 from deconfound.analysis import Analysis
+from deconfound.diagnostics.balance import balance
 from deconfound.diagnostics.comparison import regression
+from deconfound.diagnostics.overlap import overlap
 from deconfound.errors import DeconfoundError
 from deconfound.findings import Finding, finding
+from deconfound.inference.peers import SCARCE
 from deconfound.report.names import (
     event_of,
     is_experiment,
@@ -36,9 +39,9 @@ def _question(analyses: list[Analysis]) -> str:
     names = [named(outline, name) for name in outline.order or sorted(known) if name in known]
     adjusted = series(names) if len(names) <= MOST_NAMED else f"the {len(known):,} covariates in Table 1"
     design = "a randomised experiment" if is_experiment(first) else "observational data"
-    return f"Using {design}, we estimated {target}. " + (
-        f"We adjusted for {adjusted}." if known else "We used no covariates."
-    )
+    given = "" if is_experiment(first) else ", assuming no unmeasured confounding, positivity and consistency"
+    covariates = f"We adjusted for {adjusted}{given}." if known else "We used no covariates."
+    return f"Using {design}, we estimated {target}. {covariates}"
 
 
 def _rows(analysis: Analysis, *, alone: bool) -> str:
@@ -48,7 +51,12 @@ def _rows(analysis: Analysis, *, alone: bool) -> str:
     if reasons:
         words = f"Of {counted(census.read, 'row')}, we excluded {series(reasons)}, and analysed {census.analysed:,}"
     outcome = "the outcome" if alone else event_of(analysis.outline)
-    return words + f"; {outcome} was missing in {missing:,} of them" * bool(missing) + "."
+    return f"{words}; {outcome} was missing in {f'{missing:,}' if missing else 'none'} of them."
+
+
+def _in_order(steps: list[Finding]) -> list[Finding]:
+    """The blanks were filled in before any model saw them."""
+    return sorted(steps, key=lambda step: step.code != "blanks_flagged")
 
 
 def _design(analysis: Analysis) -> list[Finding]:
@@ -70,9 +78,15 @@ def _further(analysis: Analysis, shown: set[str]) -> list[Finding]:
     risks = bool(outline.outcome.levels and outline.treatment.levels)
     with suppress(DeconfoundError):
         steps += regression(analysis).findings
-    steps += [finding("ratios_by_delta"), finding("needed_to_treat")] * (risks and analysis.has_interval)
+    steps += [finding("risk_scales")] * (risks and analysis.has_interval)
+    if "overlap" in shown and outline.treatment.levels:
+        table = overlap(analysis)
+        facts = {"share": table.findings[0].facts["share"], "sizes": table.frame["effective_rows"].tolist()}
+        steps.append(finding("overlap_checked", scarce=SCARCE, **facts))
+    if "balance" in shown:
+        largest = balance(analysis).frame["after"].abs().max()
+        steps.append(finding("balance_checked", arms=bool(outline.treatment.levels), largest=largest))
     applies = {
-        "balance": finding("balance_checked", arms=bool(outline.treatment.levels)),
         "subgroups": finding("subgroups_projected", names=list(outline.spec.subgroups)),
         "sensitivity": finding("sensitivity_bounded", e_value=risks),
         "negative_controls": finding("controls_checked", names=list(outline.spec.negative_controls)),
@@ -105,6 +119,6 @@ def methods(analyses: list[Analysis], shown: set[str]) -> list[str]:
     software = finding("software", version=first.provenance.versions["deconfound"], seed=first.outline.spec.seed)
     return [
         " ".join([_question(analyses), *rows]),
-        told([[*each.answer.steps, *_design(each), *jointly] for each in analyses]),
+        told([[*_in_order(each.answer.steps), *_design(each), *jointly] for each in analyses]),
         told([[*_further(each, shown), software] for each in analyses]),
     ]

@@ -13,6 +13,7 @@ POPULATIONS = {
     "atc": "on average among the untreated (ATC)",
     "overlap": "on average among rows that could have had any arm (overlap-weighted)",
 }
+UNITS = r"\b(hours|days|weeks|months|years)\b"
 NAMING = {"name", "names", "treatment", "scenario", "leaders", "before", "after"}  # facts that name columns
 
 
@@ -35,8 +36,6 @@ def relabelled(outline: Outline, words: str) -> str:
 
 
 def labelled(outline: Outline, finding: Finding) -> Finding:
-    """Not for a warning, whose advice must spell a column as the data do."""
-
     def shown(fact: Any) -> Any:
         return (
             relabelled(outline, fact)
@@ -67,9 +66,24 @@ def event_of(outline: Outline) -> str:
     """An outcome with a label needs no "= 1"."""
     outcome = outline.outcome
     plain = not outcome.levels or (outcome.name in outline.spec.labels and _is_yes(outcome.levels, outcome.chosen))
-    time, horizon = outline.spec.time, f"{outline.spec.horizon or 0:,.10g}"
-    when = f" by {named(outline, time)} = {horizon}" if isinstance(time, str) else f" by day {horizon}" * bool(time)
+    when = f" by {moment_of(outline)}" if outline.spec.time else ""
     return outcome_of(outline) + ("" if plain else f" = {outcome.levels[outcome.chosen]}") + when
+
+
+def time_of(outline: Outline) -> str:
+    return named(outline, outline.spec.time) if isinstance(outline.spec.time, str) else "Days"
+
+
+def time_unit_of(outline: Outline) -> str:
+    """Days between dates, or the unit that the times' name tells, or else nothing."""
+    found = re.search(UNITS, time_of(outline).replace("_", " ").lower())
+    return found[0] if found else ""
+
+
+def moment_of(outline: Outline) -> str:
+    """The horizon."""
+    horizon, unit = f"{outline.spec.horizon:,.10g}", time_unit_of(outline)
+    return f"{horizon} {unit}" if unit else f"{time_of(outline)} = {horizon}"
 
 
 def quantity_of(outline: Outline) -> str:

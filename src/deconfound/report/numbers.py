@@ -46,23 +46,16 @@ def with_interval(line: Mapping[Any, Any], form: str = "", std_error: float | No
     return f"{value} ({low} to {high})" if low else value
 
 
-def needed(line: Mapping[Any, Any], sign: float) -> str:
-    """A number needed to treat, under a heading that says one more event if `sign` is positive, or else one fewer."""
-    value, low, high = (line[name] for name in ("estimate", "ci_low", "ci_high"))
+def needed(line: Mapping[Any, Any]) -> str:
+    """A number needed to treat, signed as the change in events is."""
 
-    def size(count: float) -> str:
-        return "∞" if abs(count) > 1e6 else f"{abs(count):,.{int(abs(count) < 10)}f}"
+    def show(count: float) -> str:
+        return "∞" if abs(count) > 1e6 else f"{count:+,.{int(abs(count) < 10)}f}"
 
-    def way(count: float) -> str:
-        return "" if count * sign > 0 else f" for one {'more' if count > 0 else 'fewer'}"
-
-    if np.isnan(low):
-        return size(value) + way(value)
-    near, far = sorted((low, high), key=abs)
-    if low * high > 0:
-        return f"{size(value)}{way(value)} ({size(near)} to {size(far)})"
-    same, other = (low, high) if low * sign > 0 else (high, low)
-    return f"{size(value)}{way(value)} ({size(same)} to ∞ to {size(other)}{way(other)})"
+    if np.isnan(line["ci_low"]):
+        return show(line["estimate"])
+    near, far = sorted((line["ci_low"], line["ci_high"]), key=abs)
+    return f"{show(line['estimate'])} ({show(near)} to {'∞ to ' * bool(near * far < 0)}{show(far)})"
 
 
 def shown(table: pd.DataFrame) -> pd.DataFrame:
@@ -81,6 +74,8 @@ def shown(table: pd.DataFrame) -> pd.DataFrame:
             return p_value(value)
         if name.startswith(("cf_", "robustness")) or name.endswith(("_share", "_weight")) or name == "comparable":
             return f"{value:.1%}"
+        if name.startswith("score_") and not 0.001 <= value <= 0.999:
+            return "<0.001" if value < 0.5 else ">0.999"
         if name in ("before", "after") or name.startswith("score_"):
             return f"{value:z.3f}"
         if name.endswith("_loss"):

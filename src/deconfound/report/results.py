@@ -1,4 +1,4 @@
-"""The tables of a paper's results: the estimates side by side, the dose-response curve, and subgroups."""
+"""The tables of a paper's results: the estimates side by side, the dose-response curve, and several outcomes."""
 
 from contextlib import suppress
 from typing import Any
@@ -11,17 +11,17 @@ from deconfound.diagnostics.comparison import regression, tally
 from deconfound.errors import DeconfoundError
 from deconfound.family import Family
 from deconfound.inference.effects import Means, needed_to_treat
-from deconfound.report.blocks import Row, Sheet, footnote
+from deconfound.report.blocks import SEPARATE, Row, Sheet, footnote
 from deconfound.report.names import (
     arm_of,
     contrast_of,
     effect_of,
     event_of,
     form_of,
-    named,
     outcome_of,
     population_of,
     quantity_of,
+    time_unit_of,
     treatment_of,
 )
 from deconfound.report.numbers import figures_of, needed, p_value, percent, with_interval
@@ -66,8 +66,7 @@ def _measure_row(
     """What the measure is called, and its cells."""
     own, risks = lines["adjusted"], measure.startswith("risk") or (measure == "average slope" and form_of(analysis))
     if measure == NEEDED:
-        cells = [needed(lines[name], own["estimate"]) if name in lines else "" for name in shown]
-        return f"Number needed to treat for one {'more' if own['estimate'] > 0 else 'fewer'} event", cells
+        return NEEDED.capitalize(), [needed(lines[name]) if name in lines else "" for name in shown]
     form = "ratio" if "ratio" in measure else "points" if risks else ""
 
     def cell(line: dict[str, Any]) -> str:
@@ -76,6 +75,8 @@ def _measure_row(
 
     cells = [cell(lines[name]) if name in lines else "" for name in shown]
     unit = ", %" if measure == "risk" else ", percentage points" * (form == "points")
+    if "time" in measure and not form and (times := time_unit_of(analysis.outline)):
+        unit = f", {times}"
     return measure.capitalize() + unit, cells + [p_value(own["p_value"])] * analysis.has_interval
 
 
@@ -139,16 +140,19 @@ def _results_note(analysis: Analysis, table: pd.DataFrame) -> str:
         "Crude: with no covariates" + ", allowing for censoring" * bool(outline.spec.time) + ".": True,
         f"Events and risks are of {event_of(outline)}, and times are up to then.": analysis.answer.survival,
         "Plain regression: main effects of the covariates only.": "regression" in set(table["analysis"]),
-        f"An event is {outline.outcome.name} = {event}.": event and outline.spec.time is None,
+        f"An event is {outcome_of(outline)} = {event}.": event and outline.spec.time is None,
         "Rows are those with an outcome.": analysis.census.analysed > analysis.n_used,
         f"The adjusted estimate uses the {used:,} matched rows, and the others use all.": used < analysis.n_used,
         "Counts are unweighted, and estimates weighted.": outline.spec.weights,
         "The contrasts' intervals and p-values are simultaneous over the arms; an arm's own interval is not.": (
             len(analysis.contrasts) > 1
         ),
-        "Each interval holds on its own.": len(analysis.contrasts) == 1,
-        "Where the risk difference may be zero, the number needed to treat has an interval that passes through "
-        "infinity.": (count["ci_low"] * count["ci_high"] < 0).any(),
+        SEPARATE: len(analysis.contrasts) == 1,
+        "A number needed to treat is negative for one event fewer, and positive for one more: if the event is harmful, "
+        "those are the numbers needed to benefit and to harm.": len(count),
+        "Where the risk difference may be zero, its interval passes through infinity.": (
+            count["ci_low"] * count["ci_high"] < 0
+        ).any(),
     }
     return footnote(notes)
 
@@ -175,51 +179,6 @@ def curve_table(analysis: Analysis) -> Sheet:
     )
     title = f"Mean {quantity_of(outline)} if everyone had each dose".replace("Mean risk", "Risk", 1)
     return Sheet("curve", title, analysis.curve(), header, rows, note)
-
-
-def ratio_of(line: dict[Any, Any]) -> dict[str, float]:
-    """A subgroup's ratio, under the names of an estimate."""
-    ends = {"estimate": line["ratio"], "ci_low": line["ratio_low"], "ci_high": line["ratio_high"]}
-    return ends | {"std_error": (line["ratio_high"] - line["ratio_low"]) / 4}
-
-
-def _subgroup_rows(analysis: Analysis, title: str, table: pd.DataFrame) -> list[Row]:
-    """Of one variable and contrast."""
-    sides, rows = ["control", "arm"] * ("rows_arm" in table), []
-    for line in table.to_dict("records"):
-        events = [f"{line[f'events_{side}']:,} / " if "events_arm" in line else "" for side in sides]
-        counts = [f"{each}{line[f'rows_{side}']:,}" for each, side in zip(events, sides, strict=True)]
-        cells = [
-            *(counts or [f"{line['rows']:,}"]),
-            with_interval(line, form_of(analysis), table["std_error"].min()),
-            "",
-        ]
-        cells += [with_interval(ratio_of(line), "ratio")] if "ratio" in line else []
-        rows.append(Row([line["group"], *cells], "sub"))
-    tests = [cell for p in table.filter(like="p_interaction").iloc[0] for cell in ("", p_value(p))]
-    return [Row([title, *[""] * max(len(sides), 1), *tests], "head"), *rows]
-
-
-def subgroup_table(analysis: Analysis, tables: list[pd.DataFrame]) -> Sheet:
-    outline, form, level = analysis.outline, form_of(analysis), percent(analysis.outline.spec.level)
-    frame = pd.concat({table.attrs["by"]: table for table in tables}, names=["variable"]).reset_index(0)
-    several, rows = len(analysis.contrasts) > 1, []
-    for (name, contrast), part in frame.groupby(["variable", "contrast"], sort=False):
-        rows += _subgroup_rows(analysis, named(outline, str(name)) + f": {contrast}" * several, part)
-    arms = ["Control", "Arm"] if several else [arm_of(outline, arm) for arm in outline.treatment.order]
-    header = ["Subgroup", *([f"{arm}\n({'events / ' * ('events_arm' in frame)}rows)" for arm in arms] or ["Rows"])]
-    header += [f"{'Difference' if arms else 'Slope'}{', points' * bool(form)}\n({level} CI)", "p for\ninteraction"]
-    header += [f"{'Risk ratio' if form else 'Ratio of means'}\n({level} CI)", "p for\ninteraction"] * ("ratio" in frame)
-    notes = {
-        f"Estimates are adjusted. Intervals are simultaneous over one variable's subgroups{' and the arms' * several}; "
-        "nothing allows for looking at several variables.": True,
-        "The tests allow for there being several arms, by Bonferroni's rule.": several,
-        "Each slope is averaged over the whole study's doses.": not arms,
-        "An effect can be the same in all subgroups on one scale, and differ on another.": "ratio" in frame,
-        "A subgroup with no estimate has too few rows.": frame["estimate"].isna().any(),
-    }
-    title = f"Effect of {treatment_of(outline)} on {outcome_of(outline)}, by subgroup"
-    return Sheet("subgroups", title, frame, header, rows, footnote(notes))
 
 
 def outcome_table(family: Family) -> Sheet:

@@ -11,6 +11,13 @@ from deconfound.family import Family
 from deconfound.report.names import is_experiment, named, outcome_of, treatment_of
 from deconfound.report.numbers import number
 
+POSITIVITY = {
+    "ate": "every kind of row could have had each treatment",
+    "att": "every kind of treated row could have gone untreated",
+    "atc": "every kind of untreated row could have been treated",
+    "overlap": "some kinds of row could have had each treatment",
+}
+
 
 def who(analysis: Analysis) -> list[str]:
     outline, census, treatment = analysis.outline, analysis.census, analysis.outline.treatment
@@ -50,7 +57,7 @@ def assumptions(analysis: Analysis) -> list[str]:
         lines = [
             f"No unmeasured confounding: every common cause of {treatment} and {outcome_of(outline)} is among the "
             "covariates. The data cannot confirm this.",
-            "Overlap: every kind of row in the population could have had each treatment.",
+            f"Positivity, or overlap: {POSITIVITY[outline.spec.estimand]}.",
         ]
     if outline.encoding.covariates:
         lines.append("The covariates were fixed before treatment: none is a consequence of it or of the outcome.")
@@ -59,8 +66,8 @@ def assumptions(analysis: Analysis) -> list[str]:
     lines.append(f"One row's treatment does not affect another's outcome, and {units} are independent.")
     if analysis.census.analysed > analysis.n_used:
         lines.append("Whether the outcome is missing depends only on the covariates and the treatment.")
+    lines.append("Every row is followed from the moment its treatment was assigned.")
     if outline.spec.time:
-        lines.append("Every row is followed from the moment its treatment was assigned.")
         lines.append(
             "Censoring depends only on the covariates and the treatment, and every kind of row could have been "
             "followed to the horizon."

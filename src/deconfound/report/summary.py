@@ -37,9 +37,9 @@ def analyses_of(study: Analysis | Family) -> list[Analysis]:
     return [study] if isinstance(study, Analysis) else list(study.analyses.values())
 
 
-def all_warnings(study: Analysis | Family, *, alarms: bool) -> list[str]:
+def all_warnings(study: Analysis | Family, *, alarms: bool, labels: bool = False) -> list[str]:
     """Each once; and under its outcome's name if the others do not share it."""
-    found = {each.outline.outcome.name: warnings(each, alarms=alarms) for each in analyses_of(study)}
+    found = {each.outline.outcome.name: warnings(each, alarms=alarms, labels=labels) for each in analyses_of(study)}
     lines = (
         words if all(words in other for other in found.values()) or repr(name) in words else f"For {name}: {words}"
         for name, own in found.items()

@@ -9,8 +9,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
-from deconfound.report import survival
-from deconfound.report.figures import checks, curve, flow, forest, networks
+from deconfound.report.figures import checks, curve, flow, forest, networks, survival
 from deconfound.report.figures.canvas import SETTINGS
 
 KINDS: dict[str, Callable[..., Figure]] = {

@@ -27,14 +27,15 @@ from deconfound.report.figures.canvas import (
 from deconfound.report.names import arm_of, effect_of, factor_of, relabelled, treatment_of
 from deconfound.report.numbers import percent
 
-MOST_LINES = 25
+MOST_LINES, WORST_LEFT = 25, 5  # the least balanced after adjustment are always among the lines
 
 
 def love_plot(analysis: Analysis) -> Figure:
     """With several arms, each measure has a mark for each."""
     outline, table = analysis.outline, balance(analysis).frame
     size = table[["before", "after"]].abs().groupby(table["covariate"], sort=False).max()
-    names = size.loc[size.max(axis=1).nlargest(MOST_LINES).index, "before"].sort_values(kind="stable").index
+    rank = size.max(axis=1).where(size["after"].rank(ascending=False, method="first") > WORST_LEFT, np.inf)
+    names = size.loc[rank.nlargest(MOST_LINES).index, "before"].sort_values(kind="stable").index
     table = table[table["covariate"].isin(names)]
     (figure, [axes]), places = canvas(1.0 + 0.16 * len(names)), names.get_indexer(table["covariate"])
     axes.axvspan(-BALANCED, BALANCED, color=GREY, alpha=0.13, linewidth=0)
@@ -46,7 +47,7 @@ def love_plot(analysis: Analysis) -> Figure:
     axes.set_yticks(range(len(names)), [label(n if len(n) <= 36 else f"{n[:17]}…{n[-18:]}", 40, 1) for n in labels])
     axes.set_ylim(-0.7, len(names) - 0.3)
     measure = "Standardised difference" if outline.treatment.levels else f"Correlation with {treatment_of(outline)}"
-    some = f"\n(the {len(names)} largest of {len(size):,})" * (len(size) > len(names))
+    some = f"\n(the {len(names)} least balanced of {len(size):,})" * (len(size) > len(names))
     axes.set_xlabel(label(measure, 36) + some)
     legend(figure, handles, ["before adjustment", "after"])
     return figure
@@ -76,9 +77,10 @@ def overlap_plot(analysis: Analysis) -> Figure:
         edges = np.r_[own["low"], own["high"].iloc[-1]]
         handles.append(axes.stairs(own["share"], edges, color=colour, linestyle=style, linewidth=1.6))
     which = arm_of(outline, 1 - treatment.chosen) if len(treatment.levels) == 2 else "the arm received"
-    axes.set(xlabel=label(f"Chance of {which}, given the covariates"), ylabel="Share of the arm")
+    axes.set(xlabel=label(f"Propensity score: the chance of {which}"), ylabel="Share of the arm")
     if bars["low"][0] > 0:
         axes.set_xscale("logit")
+        axes.set_xlabel(f"{axes.get_xlabel()}\n(log-odds scale)")
         ticks = [0.0001, 0.01, 0.1, 0.5, 0.9, 0.99, 0.9999]
         axes.set_xticks(ticks, [str(tick) for tick in ticks])
         axes.minorticks_off()

@@ -16,7 +16,8 @@ from deconfound.report.blocks import MINUS
 from deconfound.report.figures.canvas import BLUE, GREY, ORANGE, SMALL, WIDTH, canvas, label
 from deconfound.report.names import contrast_of, effect_of, event_of, factor_of, form_of, named, quantity_of
 from deconfound.report.numbers import p_value, percent, with_interval
-from deconfound.report.results import ANALYSES, compared, ratio_of
+from deconfound.report.results import ANALYSES, compared
+from deconfound.report.subgroups import ratio_of
 
 LETTER, LINE, LABEL = 0.062, 0.21, 22  # inches, inches, letters
 

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from deconfound.analysis import Analysis
 from deconfound.diagnostics import latent
 from deconfound.report.figures.canvas import BLUE, SMALL, canvas, label
-from deconfound.report.names import named, treatment_of
+from deconfound.report.names import named
 
 ROLES = {"z0": "both", "z1": "outcome", "z2": "treatment", "z3": "neither"}
 
@@ -29,7 +29,7 @@ def blocks(analysis: Analysis) -> Figure:
     (figure, (left, right)), most = canvas(3.6, 2, (3, 2)), feeds.max(axis=None)
     left.imshow(feeds, cmap="Blues", vmin=0, vmax=max(most, 0.01), aspect="auto")
     left.set_xticks(range(feeds.shape[1]), [f"{block}: {ROLES[block]}" for block in feeds], rotation=40, ha="right")
-    left.set_yticks(range(len(feeds)), [label(named(outline, name), 20, 1) for name in feeds.index])
+    left.set_yticks(range(len(feeds)), [label(named(outline, name), 26, 1) for name in feeds.index])
     for (row, column), share in np.ndenumerate(feeds.to_numpy()):
         if share >= 0.05:
             colour = "w" if share > 0.6 * most else "k"
@@ -40,8 +40,6 @@ def blocks(analysis: Analysis) -> Figure:
     right.hlines(spread.index, spread["p25"], spread["p75"], BLUE, linewidth=5)
     right.plot(spread["p50"], spread.index, "|", color="w")
     right.set_yticks(spread.index, [label(group, 8) for group in spread["group"]])
-    right.set(
-        xlabel="Main direction\nof z0", ylabel=label(treatment_of(outline), 36, 1), ylim=(-0.6, len(spread) - 0.4)
-    )
-    right.set_title("Middle 50% and\n80% of the rows", fontsize=SMALL)
+    right.set(xlabel="Main direction\nof z0", ylim=(-0.6, len(spread) - 0.4))
+    right.set_title("Middle 50% and\n80%, by treatment", fontsize=SMALL)
     return figure

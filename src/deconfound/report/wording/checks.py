@@ -19,8 +19,8 @@ def dose_range(doses: list[float]) -> str:
 def _poor_overlap(estimand: str, share: float, better: str, weighting: bool) -> str:
     return (
         f"Poor overlap: the data do not support the {estimand.upper()}. {share:.0%} of its population have almost no "
-        "comparable rows in another arm, so their effect is extrapolated and the interval may miss. The data do "
-        f"support {POPULATIONS[better]}: estimand={better!r}"
+        "comparable rows in another arm, so their effect is extrapolated and the interval may miss. There is "
+        f"enough overlap to estimate {POPULATIONS[better]}: estimand={better!r}"
         + (" with method='auto'." if better == "overlap" and not weighting else ".")
     )
 
@@ -42,7 +42,9 @@ def _support(doses: list[float]) -> str:
 
 def _effective_rows(sizes: list[list], treatment: str, bounded: int) -> str:
     each = "; ".join(f"{size:,.0f} of {rows:,} with {treatment} = {arm}" for size, rows, arm in sizes)
-    return f"Effective rows after weighting: {each}. Weights bounded: {bounded:,}."
+    return f"Effective rows after weighting: {each}." + f" The weights of {bounded:,} rows were bounded." * (
+        bounded > 0
+    )
 
 
 def _robustness(value: float, for_interval: float) -> str:
@@ -50,10 +52,10 @@ def _robustness(value: float, for_interval: float) -> str:
     return (
         f"An unmeasured confounder would have to explain {first} of the remaining variation in both the outcome and "
         "the treatment to bring the estimate to zero"
-    ) + (f", and {second} for the interval to reach zero." if for_interval else ". The interval includes zero already.")
+    ) + (f", and {second} for the interval to reach zero." if for_interval else ". Its interval includes zero already.")
 
 
-LARGEST = " was {before[0]:.2f} ({before[1]}), and is now {after[0]:.2f} ({after[1]})."
+LARGEST = " before adjustment is {before[0]:.2f}, for {before[1]}; after, it is {after[0]:.2f}, for {after[1]}."
 BENCHMARK = "An unmeasured confounder {scenario}, the strongest benchmark, "
 WORDS: dict[str, str | Callable[..., str]] = {
     "for_contrast": "For {contrast}:",
@@ -72,7 +74,12 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "largest_correlation": "The largest correlation with the dose" + LARGEST,
     "text_by_topics": "The text in {names:list} is checked by its topics only, so a single word may still be "
     "unbalanced.",
-    "rest_to_the_model": "Only the outcome model, if the method has one, adjusts for what remains.",
+    "rest_to_the_model": "Only an outcome model can adjust for what remains.",
+    # Blanks
+    "complete_rows": "{rows:,} of {of:,} rows have no blank covariate.",
+    "blanks_foretell": "The outcome differs widely between rows with and without a value of {names:series}. If a value "
+    "is recorded only for those who survive or recover, its blanks reflect the outcome and can bias the estimate: "
+    "compare the result without such a covariate.",
     # Sensitivity
     "robustness": _robustness,
     "benchmark_erases": BENCHMARK + "could erase the estimate.",
@@ -80,9 +87,11 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "benchmark_weak": BENCHMARK + "could not erase the estimate.",
     "e_value": "The E-value of the risk ratio is {value:.2f} ({for_interval:.2f} for its interval).",
     # Heterogeneity
-    "varies": "The effect varies between rows ({p:p}): predicted differences hold up on held-out rows, with a "
+    "varies": "The effect varies between rows (one-sided {p:p}): predicted differences hold up on held-out "
+    "rows, with a "
     "calibration slope of {slope:.2f} (1 is ideal).",
-    "no_variation": "There is no evidence that the effect varies between rows ({p:p}). That does not prove it "
+    "no_variation": "There is no evidence that the effect varies between rows (one-sided {p:p}). That does not "
+    "prove it "
     "constant.",
     "subgroups_differ": "The effect differs between groups of {name} ({p:p}).",
     "subgroups_alike": "There is no evidence that the effect differs between groups of {name} ({p:p}).",

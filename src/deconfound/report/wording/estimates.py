@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 AT_RANDOM = "assuming that whether it is missing depends only on the covariates and the treatment."
 WORDS: dict[str, str | Callable[..., str]] = {
-    "blanks_corrected": "There are blank cells in {names:list}. The estimate corrects for the confounding that they "
-    "hide, assuming that a cell's being blank is unrelated to the outcome and to the effect, given the treatment and "
+    "blanks_corrected": "There are blank cells in {names:list}. The estimate tries to correct for the confounding that "
+    "they hide, assuming that a cell's being blank is unrelated to the outcome and to the effect, given the "
+    "treatment and "
     "the covariates' true values.",
     "blanks_uncorrected": "There are blank cells in {names:list}. This method does not correct for any confounding "
     "that they hide.",

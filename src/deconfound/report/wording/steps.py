@@ -49,11 +49,29 @@ def _influence_variance(inflation: float, drift: bool) -> str:
 
 def _regression(logistic: bool, standardised: bool) -> str:
     return (
-        f"For comparison we give the crude estimate, and that of a {'logistic' if logistic else 'linear'} "
-        "regression on "
-        "the treatment and the covariates' main effects among rows with an outcome"
-        + ", standardised to the same population" * standardised
-        + ", both with sandwich standard errors."
+        f"For comparison we give the crude estimate, and that of a {'logistic' if logistic else 'linear'} regression "
+        "on the treatment and the covariates' main effects among rows with an outcome"
+        f"{', standardised to the same population' * standardised}, both with sandwich standard errors."
+    )
+
+
+def _overlap_checked(share: float, scarce: int, sizes: list[float]) -> str:
+    return (
+        f"We judged a row to lack comparable rows in an arm if it would weigh over {scarce} times that arm's mean; "
+        f"{share:.0%} of the target population did. The arms' effective sizes, the control first, were "
+        f"{series([f'{size:,.0f}' for size in sizes])}."
+    )
+
+
+def _balance_checked(arms: bool, largest: float) -> str:
+    measure = "standardised differences (Austin and Stuart 2015)" if arms else "correlations with the dose"
+    return f"We checked balance by {measure}; the largest after adjustment was {largest:.2f}."
+
+
+def _sensitivity_bounded(e_value: bool) -> str:
+    return (
+        "We bounded the bias from unmeasured confounding, with the strongest covariates as benchmarks (Chernozhukov et "
+        f"al. 2022){', and computed the E-value (VanderWeele and Ding 2017)' * e_value}."
     )
 
 
@@ -71,23 +89,22 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "response_weighted": "Rows with an outcome were weighted by the inverse of their estimated chance of having one, "
     "which assumes that outcomes were missing at random.",
     "propensity_calibrated": "Propensity scores were recalibrated by logistic regression.",
-    "aipw": "The estimator was augmented inverse probability weighting (Robins et al. 1994), with weights "
-    "normalised in "
-    "each arm and bounded at {bound:.0f} times their mean. Predicted effects were first shrunk towards a common "
-    "effect, "
-    "as far as held-out rows did not confirm their variation.",
-    "targeted": "Predicted risks were targeted on the log-odds scale (Gruber and van der Laan 2010).",
+    "aipw": "Predicted effects were shrunk towards a common effect, as far as held-out rows did not confirm their "
+    "variation. The estimator was augmented inverse probability weighting (Robins et al. 1994), with weights "
+    "normalised in each arm and bounded at {bound:.0f} times their mean.",
+    "targeted": "To keep risks within 0 and 1, its correction was applied on the log-odds scale, as a targeted "
+    "maximum likelihood update (Gruber and van der Laan 2010).",
     "curve_corrected": "The predicted curves were averaged over the rows, and corrected by a penalised spline "
     "regression of the held-out residuals on the dose and its expected value.",
     "band": "The curve's simultaneous band comes from a Gaussian multiplier bootstrap.",
-    "blanks_flagged": "Missing covariate values were replaced by the mean and flagged by an indicator.",
-    "blanks_regressed": "To remove the confounding that this leaves, we predicted how much each row's missing values "
-    "hide, regressed the effect on that amount, and took its value where nothing is hidden.",
+    "blanks_flagged": "Missing covariate values were flagged by an indicator, and replaced by the mean or, for a "
+    "category, by its levels' shares.",
+    "blanks_regressed": "To reduce the confounding that missing covariates leave, we predicted how much each row's "
+    "blanks hide, regressed the effect on that amount, and took its value where nothing is hidden.",
     "fixed_effects": "Each level of {names:series} had a fixed effect.",
     "influence_variance": _influence_variance,
     "plug_in": "We fitted one CausalEGM network (Liu et al. 2022) to all rows, with its published settings, and "
-    "averaged "
-    "its predictions. This estimator has no standard error.",
+    "averaged its predictions. This estimator has no standard error.",
     "matched": _matched,
     "caliper": "Matches had to lie within a distance of {caliper:g} on that scale, and rows with none were dropped.",
     "matched_exactly": "Matches had to agree exactly on {names:series}.",
@@ -101,37 +118,29 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "sampling_weights": "Rows were weighted by {name}.",
     "clustered": _clustered,
     "confidence": "Intervals are two-sided, at {level}, from Student's t with Satterthwaite's degrees of freedom.",
-    "arms_jointly": "Those of the contrasts, and their p-values, are simultaneous over the arms, by the "
-    "distribution of "
-    "the largest statistic.",
+    "arms_jointly": "Those of the contrasts, and their p-values, are simultaneous over the arms, by the distribution "
+    "of the largest statistic.",
     "outcomes_jointly": "We also give intervals and p-values that are simultaneous over all outcomes, by the "
     "distribution of the largest statistic.",
     # What the report adds
     "regression": _regression,
-    "ratios_by_delta": "Risk ratios and odds ratios are marginal, with intervals from the log scale.",
-    "needed_to_treat": "The number needed to treat is the reciprocal of the risk difference, as are the ends of its "
-    "interval (Altman 1998).",
-    "balance_checked": lambda arms: (
-        "We checked balance by "
-        + ("standardised differences (Austin 2009)." if arms else "each covariate's correlation with the dose.")
-    ),
+    "risk_scales": "The primary measure is the risk difference. Risk ratios and odds ratios are marginal, with "
+    "intervals from the log scale; those of risks are from the log-odds scale. The number needed to treat is the "
+    "reciprocal of the risk difference, as are the ends of its interval (Altman 1998).",
+    "overlap_checked": _overlap_checked,
+    "balance_checked": _balance_checked,
     "subgroups_projected": "Effects in subgroups of {names:series} came from the same fit, by averaging its scores "
-    "within each (Semenova and Chernozhukov 2021), with Šidák intervals and a Wald test of interaction.",
-    "sensitivity_bounded": lambda e_value: (
-        "We bounded the bias from unmeasured confounding (Chernozhukov et al. 2022)"
-        + (", and computed the E-value (VanderWeele and Ding 2017)." if e_value else ".")
-    ),
-    "controls_checked": "We repeated the analysis with {names:series} as negative control outcomes (Lipsitch et al. "
-    "2010).",
+    "within each (Semenova and Chernozhukov 2021), with Šidák intervals and a Wald test of interaction. Any number "
+    "with over ten values was cut at its quartiles.",
+    "sensitivity_bounded": _sensitivity_bounded,
+    "controls_checked": "We repeated the analysis for {names:series}, as a negative control (Lipsitch et al. 2010).",
     "heterogeneity_tested": "We tested whether the effect varies between rows by regressing held-out scores on "
-    "predicted effects.",
+    "predicted effects, and by the rank-weighted average effect (Yadlowsky et al. 2021).",
     "modifier_smoothed": "To show how the effect varies with a covariate, we projected the scores on a spline or the "
     "levels of it (Semenova and Chernozhukov 2021).",
     "modifiers_regressed": "The best linear summary of the effect is the regression of the scores on the chosen "
-    "columns "
-    "(Semenova and Chernozhukov 2021).",
+    "columns (Semenova and Chernozhukov 2021).",
     "policy_valued": "The policy was valued by the scores of held-out rows.",
-    "refitted": "We refitted the method with a shuffled treatment, with a random covariate, and on subsets of "
-    "the rows.",
+    "refitted": "We refitted the method with a shuffled treatment, with a random covariate, and on subsets of rows.",
     "software": "The analysis used deconfound {version}, with the random seed {seed}.",
 }

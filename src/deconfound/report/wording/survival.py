@@ -17,8 +17,8 @@ def _risk_curves(competing: bool) -> str:
     return (
         "Risks are cumulative incidences, with competing events left to occur. "
         * competing
-        + f"The same correction at each time gave the risk curves and the {area}. Curves were made monotone by "
-        f"isotonic regression, and their simultaneous bands come from a Gaussian multiplier bootstrap. Crude curves "
+        + f"Repeating the estimate at each time gave the risk curves and the {area}. Curves were made monotone "
+        "by isotonic regression, and their simultaneous bands come from a Gaussian multiplier bootstrap. Crude curves "
         f"are {crude} estimates."
     )
 
@@ -42,7 +42,7 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "hazard_stacked": _hazard_stacked,
     "censoring_corrected": "Each row's follow-up was turned into a doubly robust pseudo-outcome at the horizon "
     "(Westling et al. 2024), assuming that censoring depends only on the covariates and the treatment. Censoring "
-    "weights were bounded at {bound:.0f} times their arm's.",
+    "weights were bounded at {bound:.0f} times their arm's mean.",
     "frailties": "Each group's hazards had a gamma frailty.",
     "risk_curves": _risk_curves,
     "like_follow_up": _like_follow_up,

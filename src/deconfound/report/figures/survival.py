@@ -1,33 +1,15 @@
-"""A survival study's curves as a figure, and its restricted means in words."""
+"""A survival study's curves."""
 
 from itertools import cycle
-from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from deconfound.analysis import Analysis
-from deconfound.report.names import arm_of, named, outcome_of
-from deconfound.report.numbers import number
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from deconfound.report.figures.canvas import COLOURS, FONT, GREY, SMALL, STYLES, WIDTH, label, legend, percentages
+from deconfound.report.names import arm_of, outcome_of, time_of
 
 MOST_BANDS = 3  # more would hide one another
-
-
-def unit(analysis: Analysis) -> str:
-    """What the times are called: their column, or the days between two dates."""
-    time = analysis.outline.spec.time
-    return named(analysis.outline, time) if isinstance(time, str) else "days"
-
-
-def time_sentence(analysis: Analysis, arm: int) -> str:
-    means, horizon = analysis.answer.means[1], analysis.outline.spec.horizon
-    line = means.table(analysis.outline.treatment.levels, analysis.outline.spec.level)
-    line = line.iloc[list(analysis.contrasts).index(arm)]
-    value, low, high = (number(line[name], line["std_error"]) for name in ("estimate", "ci_low", "ci_high"))
-    what = "lost to the event" if means.quantity == "time lost" else "free of the event"
-    return f"Up to {unit(analysis)} = {horizon:,.10g}, the mean time {what} changes by {value} ({low} to {high})."
 
 
 def _ticks(counted: np.ndarray) -> np.ndarray:
@@ -38,12 +20,8 @@ def _ticks(counted: np.ndarray) -> np.ndarray:
     return np.unique(counted[counted.searchsorted(even * (1 + 1e-9), "right") - 1])
 
 
-def plot(analysis: Analysis) -> "Figure":
+def plot(analysis: Analysis) -> Figure:
     """Crude and adjusted curves on one scale, above the numbers at risk."""
-    from matplotlib.figure import Figure
-
-    from deconfound.report.figures.canvas import COLOURS, FONT, GREY, SMALL, STYLES, WIDTH, label, legend, percentages
-
     outline, curves = analysis.outline, analysis.risk_curves()
     treatment, ticks = outline.treatment, _ticks(curves.counted)
     arms, outcome = [treatment.levels[arm] for arm in treatment.order], outline.outcome
@@ -70,7 +48,7 @@ def plot(analysis: Analysis) -> "Figure":
     panels[0].set_ylim(0)
     panels[1].set_xticks(ticks, [f"{tick:,.6g}" for tick in ticks])
     panels[1].tick_params(labelbottom=True)
-    panels[1].set_xlabel(label(unit(analysis)), size=FONT)
+    panels[1].set_xlabel(label(time_of(outline)), size=FONT)
     for (tick, row), count in np.ndenumerate(curves.known_at_risk(ticks)[:, treatment.order]):
         below.text(ticks[tick], row, f"{count:,}", ha="center", va="center", size=SMALL)
     below.set_yticks(range(len(arms)), [label(arm, 12, 1) for arm in arms], size=SMALL)
