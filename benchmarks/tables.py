@@ -7,7 +7,7 @@ from benchmarks import runner, shape_designs, table_designs
 from benchmarks.variance import ablations
 
 DESIGNS = table_designs.DESIGNS | shape_designs.DESIGNS
-DRAWS = dict.fromkeys(table_designs.DESIGNS, 100) | dict.fromkeys(shape_designs.DESIGNS, 50)
+DRAWS = dict.fromkeys(table_designs.DESIGNS, 100) | dict.fromkeys(shape_designs.DESIGNS, 30)
 
 
 def measure(design, seed):
