@@ -3,7 +3,9 @@
 The intervals were tuned on replication 1, so the figures to quote are replication 2's.
 """
 
+import io
 import logging
+import subprocess
 
 import numpy as np
 import pandas as pd
@@ -15,11 +17,29 @@ from benchmarks import runner
 COVARIATES = ["recency", "history", "mens", "womens", "zip_code", "newbie", "channel"]
 NONE, MENS, WOMENS = "No E-Mail", "Mens E-Mail", "Womens E-Mail"
 RULES = {"cost": {"cost": 0.06}, "tree": {"cost": 0.06, "depth": 2}, "share": {"share": 0.3}}
+GRF = """
+d <- read.csv(file("stdin"))
+forest <- grf::causal_forest(as.matrix(d[-(1:2)]), d$y, d$t, num.threads = 1, seed = 0)
+write.csv(predict(forest, estimate.variance = TRUE)[1:2], row.names = FALSE)
+"""
 
 
-def rows_intervals(covariates, draws, setting, **_):
+def _grf(covariates, rows, rscript):
+    data = pd.concat([rows[["y", "z"]].rename(columns={"z": "t"}), pd.get_dummies(covariates, dtype=int)], axis=1)
+    done = subprocess.run(
+        [rscript, "-e", GRF], input=data.to_csv(index=False), capture_output=True, text=True, check=True
+    )
+    estimate, variance = pd.read_csv(io.StringIO(done.stdout)).to_numpy().T
+    margin = 1.96 * np.sqrt(variance)
+    return pd.DataFrame({"estimate": estimate, "ci_low": estimate - margin, "ci_high": estimate + margin})
+
+
+def rows_intervals(covariates, draws, rscript, setting, **_):
     rows = draws[draws.setting == setting].reset_index(drop=True)
-    table = dc.estimate(covariates.assign(t=rows.z, y=rows.y), "t", "y", "*", n_jobs=1).individual_effects()
+    if rscript:
+        table = _grf(covariates, rows, rscript)
+    else:
+        table = dc.estimate(covariates.assign(t=rows.z, y=rows.y), "t", "y", "*", n_jobs=1).individual_effects()
     return {
         "coverage": rows.tau.between(table.ci_low, table.ci_high).mean(),
         "length": (table.ci_high - table.ci_low).mean(),
@@ -69,14 +89,16 @@ def main():
     options = runner.parser(__doc__)
     options.add_argument("table", choices=["acic2017", "hillstrom"])
     options.add_argument("--replication", type=int, default=2)
+    options.add_argument("--grf", metavar="RSCRIPT", help="run R's grf instead, with this Rscript")
     args = options.parse_args()
     logging.disable(logging.WARNING)
     if args.table == "acic2017":
         covariates = pd.read_csv(args.data / "acic2017/x.csv.gz")
         draws = pd.read_csv(args.data / f"acic2017/replication_{args.replication}.csv.gz")
         cases = [{"replication": args.replication, "setting": int(setting)} for setting in draws.setting.unique()]
-        runner.run("decisions-acic2017", cases, lambda **case: rows_intervals(covariates, draws, **case), args)
-        found = pd.DataFrame(runner.read("decisions-acic2017", args.results)).query("replication == @args.replication")
+        name = "decisions-acic2017" + "-grf" * bool(args.grf)
+        runner.run(name, cases, lambda **case: rows_intervals(covariates, draws, args.grf, **case), args)
+        found = pd.DataFrame(runner.read(name, args.results)).query("replication == @args.replication")
         print(found[["coverage", "length", "root_pehe"]].agg(["mean", "min", "max"]).round(3))
         return
     data, checks = pd.read_csv(args.data / "hillstrom/hillstrom.csv.gz"), {"halves": halves, "confounded": confounded}

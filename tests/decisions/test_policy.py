@@ -151,6 +151,10 @@ def test_your_own_rule_and_the_gain_curve(varied):
     assert line(table, "rule vs the policy")["ci_high"] < 0
     assert line(policy.evaluate(1), "rule vs treating no one")["estimate"] == pytest.approx(result.estimate, abs=0.01)
     assert policy.evaluate(policy.assign(data))["estimate"].tolist() == policy.value["estimate"].tolist()
+    assert "Do not trust" in policy.evaluate(data["t"] * mine).attrs["verdict"]
+    assert "Do not trust" not in policy.evaluate(data["x1"] > 0).attrs["verdict"]
+    with pytest.raises(dc.DeconfoundError, match="current practice"):
+        policy.evaluate(data["t"])
     curve = policy.gain_curve()[1:]
     truth = np.sort(data["tau"])[::-1].cumsum()[(curve["share"] * len(data)).round().astype(int) - 1] / len(data)
     assert within(curve["estimate"], truth, curve["std_error"])

@@ -12,12 +12,17 @@ from deconfound.decisions.rules import Options, Prices, Tree
 from deconfound.decisions.terms import Terms
 from deconfound.decisions.value import Trial, value_table
 from deconfound.diagnostics.peers import PeerModel
+from deconfound.errors import DeconfoundError
 from deconfound.findings import Finding, finding
+from deconfound.inference.intervals import clustered
+from deconfound.inference.scores import Scores
 from deconfound.records import saved_as
 from deconfound.table.design import Design
 from deconfound.table.mapping import for_all_rows
 from deconfound.table.new_rows import NewRows
 from deconfound.table.study import Outline
+
+FORETELLS = 5  # standard errors: well beyond chance, and beyond a slightly wrong model of the treatment
 
 
 @saved_as("appraisal")
@@ -48,6 +53,13 @@ def lots(design: Design, columns: np.ndarray, ids: np.ndarray | None, n_jobs: in
 
 def _has_level(columns: tuple[int, ...], x: np.ndarray) -> np.ndarray:
     return x.take(columns, 1).min(1) >= 0
+
+
+def _foretells(arms: np.ndarray, scores: Scores) -> bool:
+    """Does a rule know more of the treatment received than the covariates do? Its scores are then confounded."""
+    given, weight = np.eye(scores.predicted.shape[1])[arms][:, scores.treated], scores.rows.weight
+    terms = weight * ((given - np.average(given, 0, weight).round(12)) * scores.treatment_residual).sum(1)
+    return bool(abs(terms.sum()) > FORETELLS * np.linalg.norm(clustered(terms - terms.mean(), scores.rows)))
 
 
 @saved_as("policy")
@@ -87,14 +99,17 @@ class Plan:
 
     def evaluate(self, trial: Trial, arms: np.ndarray) -> Table:
         """`arms` has one for each analysed row."""
-        level = self.outline.spec.level
+        level, scores = self.outline.spec.level, trial.scores
+        if np.array_equal(arms, scores.rows.t):
+            raise DeconfoundError("These are the treatments received. `value` has the policy against current practice.")
         if np.array_equal(arms, trial.final) and not np.array_equal(arms, trial.held_out):
             frame = self.appraisal.frame
             frame = frame.assign(contrast=frame["contrast"].str.replace("policy", "rule", n=1))
             return Table(frame, [finding("rule_is_policy")])
         table = value_table("rule", *trial.estimates(arms, self.outline, self.terms), level)
         strays = int((~trial.allowed[np.arange(len(arms)), arms]).sum())
-        return Table(table, [finding("rule_evaluated")] + [finding("rule_lacks_peers", rows=strays)] * (strays > 0))
+        said = finding("rule_foretells" if _foretells(arms, scores) else "rule_evaluated")
+        return Table(table, [said] + [finding("rule_lacks_peers", rows=strays)] * (strays > 0))
 
 
 def narrowed(outline: Outline, names: set[str]) -> Outline:

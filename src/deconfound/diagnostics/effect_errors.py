@@ -106,7 +106,7 @@ def _fit(origin: Origin, least: list[float], seed: int) -> tuple[ErrorModel, ...
     assert scores.folds is not None
     assert fold_effects
     known = np.random.default_rng(seed).permutation(np.flatnonzero(~np.isnan(scores.cate[:, 0])))
-    index = known[: np.clip(CHECKED_CELLS // max(design.shape[1], 1), SPREAD_ROWS, CHECKED_ROWS)]
+    index = known[: np.clip(CHECKED_CELLS // max(design.shape[1], 1), 1000, CHECKED_ROWS)]
     x, usable = design.take(index), np.delete(np.arange(design.shape[1]), design.encoding.coded)
     some, folds = x[:SPREAD_ROWS], np.unique(scores.folds[0]).tolist()
     spreads = np.std([fold_effects(fold, some) for fold in folds], 0) * (len(folds) - 1) ** (JACKKNIFE / 2)

@@ -60,6 +60,8 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "that changing them would change it.",
     "modifies_not": "There is no clear sign that the effect varies with {names:list} ({p:p}).",
     "rule_evaluated": "These intervals hold if the rule was chosen without looking at these rows' outcomes.",
+    "rule_foretells": "Do not trust this table: the rule foretells the treatment received better than the covariates "
+    "do. Add what it goes by to the covariates, if that was known before treatment.",
     "rule_is_policy": "These are the policy's assignments, which these rows shaped, so its held-out value is shown.",
     "rule_lacks_peers": "The rule puts {rows:,} rows in an arm in which they have no peers, so their part of its "
     "value is extrapolated.",
