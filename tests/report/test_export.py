@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 from xml.etree import ElementTree
@@ -55,3 +56,15 @@ def test_an_export_refuses_an_unknown_format_and_spares_the_data(small, tmp_path
         with pytest.raises(dc.DeconfoundError, match=words):
             result.export(tmp_path, formats)
     assert (list(tmp_path.iterdir()), data.read_bytes()) == ([data], before)
+
+
+def test_no_table_or_figure_names_a_person(small, tmp_path):
+    data = small.assign(
+        name=[f"zq{k}" for k in small.index],
+        x_job=["zq bishop", "zq spy", *["clerk", "nurse"] * 149],
+        x_note=[f"seen by zq{k} about the {['knee', 'rash'][k % 2]} this day" for k in small.index],
+        x_pay=[7_654_321, *range(299)],
+    )
+    paths = run(data, id="name", subgroups=["x_job", "x_pay"]).export(tmp_path, ["csv", "tex", "svg"])
+    assert [path.name for path in paths if re.search("zq|7,?654,?321", path.read_text("utf-8"))] == []
+    assert "(rare levels)" in (tmp_path / "subgroups.svg").read_text("utf-8")

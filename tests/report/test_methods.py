@@ -13,6 +13,7 @@ from deconfound.report.wording import sentence
 from tests.conftest import run
 from tests.storage.test_version_1 import ANSWERS, SAVED
 
+CITATION = r" \(([^()]+ \d{4})\)"
 AIPW = {"cross-fitting", "augmented inverse", "recalibrated", "bounded at"}
 CASES = {
     "aipw": (lambda d: d, {"method": dc.Stack(["linear"], folds=3, repeats=2)}, AIPW | {"3-fold", "2 random splits"}),
@@ -57,7 +58,7 @@ def test_each_method_is_told_as_it_ran(small, case):
     alter, options, said = CASES[case]
     words = told(run(alter(small), **options))
     assert {phrase for phrase in PHRASES if phrase in words} == said
-    assert set(re.findall(r"\(([^()]+ \d{4})\)", words)) <= set(REFERENCES)
+    assert set(re.findall(CITATION, words)) <= set(REFERENCES)
 
 
 def test_the_default_names_its_learners_and_its_bound(auto):
@@ -73,5 +74,8 @@ def test_the_default_names_its_learners_and_its_bound(auto):
 @pytest.mark.parametrize("name", ANSWERS)
 def test_every_recorded_step_is_told(name):
     result = dc.load(SAVED / f"v1-{name}.deconfound")
-    assert all(sentence(step) in told(result) for step in result._analysis.answer.steps)
+    words, *steps = (
+        re.sub(CITATION, "", each) for each in (told(result), *map(sentence, result._analysis.answer.steps))
+    )
+    assert all(step in words for step in steps)
     assert ("Student's t" in told(result)) == ("paper" not in name)

@@ -77,9 +77,13 @@ def _main_figure(analysis: Analysis) -> list[Block]:
     )
 
 
-def _flow(analysis: Analysis) -> list[Block]:
-    sheet = Sheet.of("flow", "From the rows read to the rows analysed", flow(analysis), {}, on_page=False)
-    return [Text(" ".join(who(analysis))), _picture("flow", sheet.title, analysis), sheet]
+def _flow(analysis: Analysis, events: bool = True) -> list[Block]:
+    sheet = Sheet.of("flow", "From the rows read to the rows analysed", flow(analysis, events), {}, on_page=False)
+    return [Text(" ".join(who(analysis))), _picture("flow", sheet.title, analysis, events), sheet]
+
+
+def _baseline(analysis: Analysis) -> list[Block]:
+    return [baseline(analysis)]
 
 
 def _results(analysis: Analysis) -> list[Block]:
@@ -206,7 +210,7 @@ def _network(analysis: Analysis) -> list[Block]:
 
 
 SECTIONS: dict[str, list[Part]] = {
-    "Who was analysed": [_flow, lambda analysis: [baseline(analysis)]],
+    "Who was analysed": [_flow, _baseline],
     "Results": [_results, _subgroups],
     "Decisions": [_decisions],
     "Checks": [_overlap, _balance, _blanks, _sensitivity, _controls, _refute],
@@ -252,7 +256,10 @@ def _section(parts: list[Part], analyses: list[Analysis]) -> list[Block]:
 def contents(study: Analysis | Family, data: str | None = None) -> list[Block]:
     """`data` is where the spec is to look for the table."""
     analyses, several = analyses_of(study), isinstance(study, Family)
-    parts = SECTIONS | {"Results": [_main_figure] * (len(analyses) > 1) + SECTIONS["Results"]}
+    parts = dict(SECTIONS)
+    if len(analyses) > 1:  # without their events, the outcomes can share one flow diagram
+        parts["Who was analysed"] = [partial(_flow, events=False), _baseline]
+        parts["Results"] = [_main_figure, *parts["Results"]]
     sections = {title: _section(own, analyses) for title, own in parts.items()}
     if isinstance(study, Family):
         sections["Results"][:0] = _cautioned(analyses[0], [results.outcome_table(study)])

@@ -16,7 +16,7 @@ ENDINGS = {
 }
 
 
-def flow(analysis: Analysis) -> pd.DataFrame:
+def flow(analysis: Analysis, events: bool = True) -> pd.DataFrame:
     """`stage, detail, rows`. The detail is a reason for exclusion, or an arm."""
     outline, census, counts = analysis.outline, analysis.census, tally(analysis).frame
     lines = [(READ, "", census.read), *((EXCLUDED, reason, count) for reason, count in outline.exclusions.items())]
@@ -28,7 +28,7 @@ def flow(analysis: Analysis) -> pd.DataFrame:
         lines += [("Arm", name, counts["rows"][arm])] * bool(name)
         lines += [(LOST, name, lost[arm]), (OBSERVED, name, counts["observed"][arm])] * bool(lost.any())
         lines += [(UNUSED, name, unused[arm]), (USED, name, counts["used"][arm])] * bool(unused.any())
-        if followed is None and "events" in counts:
+        if events and followed is None and "events" in counts:
             lines.append((ENDINGS["events"], name, counts["events"][arm]))
         if followed is not None:
             lines += [(stage, name, followed[each][k]) for each, stage in ENDINGS.items() if followed[each].any()]

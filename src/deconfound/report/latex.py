@@ -46,7 +46,7 @@ def latex(sheet: Sheet) -> bytes:
     if long:
         lines = [r"% Needs \usepackage{booktabs,longtable}", r"{\footnotesize\setlength{\tabcolsep}{3pt}"]
         lines += [
-            rf"\begin{{longtable}}{{@{{}}p{{{0.25 if wide else 0.42}\linewidth}}{numbers}@{{}}}}",
+            rf"\begin{{longtable}}{{@{{}}p{{{0.25 if wide else 0.36}\linewidth}}{numbers}@{{}}}}",
             caption + r" \\",
         ]
         lines += [

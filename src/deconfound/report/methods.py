@@ -14,11 +14,13 @@ from deconfound.report.names import (
     is_experiment,
     labelled,
     named,
+    outcome_of,
     population_of,
     quantity_of,
     treatment_of,
 )
 from deconfound.report.numbers import counted, percent
+from deconfound.report.references import REFERENCES
 from deconfound.report.wording import paragraph
 from deconfound.report.wording.steps import series
 
@@ -44,14 +46,25 @@ def _question(analyses: list[Analysis]) -> str:
     return f"Using {design}, we estimated {target}. {covariates}"
 
 
-def _rows(analysis: Analysis, *, alone: bool) -> str:
-    census, missing = analysis.census, analysis.census.analysed - analysis.n_used
-    reasons = [f"{count:,} because {reason}" for reason, count in analysis.outline.exclusions.items()]
-    words = f"All {census.read:,} rows were analysed"
-    if reasons:
-        words = f"Of {counted(census.read, 'row')}, we excluded {series(reasons)}, and analysed {census.analysed:,}"
-    outcome = "the outcome" if alone else event_of(analysis.outline)
-    return f"{words}; {outcome} was missing in {f'{missing:,}' if missing else 'none'} of them."
+def _rows(analyses: list[Analysis]) -> str:
+    counts, lost = {}, []
+    for analysis in analyses:
+        census, name = analysis.census, outcome_of(analysis.outline)
+        reasons = [f"{count:,} because {reason}" for reason, count in analysis.outline.exclusions.items()]
+        some = f"Of {counted(census.read, 'row')}, we excluded {series(reasons)}, and analysed {census.analysed:,}."
+        counts[name] = some if reasons else f"All {census.read:,} rows were analysed."
+        missing = census.analysed - analysis.n_used
+        lost += [f"The outcome {name} was missing in {missing:,} of them."] * bool(missing)
+    told = set(counts.values())
+    sentences = told if len(told) == 1 else [f"For {name}: {words}" for name, words in counts.items()]
+    return " ".join([*sentences, *(lost or ["None of them lacked an outcome."])])
+
+
+def _cited_once(words: str) -> str:
+    for key in REFERENCES:
+        before, citation, after = words.partition(f" ({key})")
+        words = before + citation + after.replace(f" ({key})", "")
+    return words
 
 
 def _in_order(steps: list[Finding]) -> list[Finding]:
@@ -112,13 +125,12 @@ def methods(analyses: list[Analysis], shown: set[str]) -> list[str]:
         groups: dict[str, list[str]] = {"": []}
         for words, names in owners.items():
             groups.setdefault(f"For {series(names)}: " * (len(names) < len(analyses)), []).append(words)
-        return " ".join(lead + " ".join(sentences) for lead, sentences in groups.items()).strip()
+        return _cited_once(" ".join(lead + " ".join(sentences) for lead, sentences in groups.items()).strip())
 
-    rows = dict.fromkeys(_rows(each, alone=alone) for each in analyses)
     jointly = [finding("outcomes_jointly")] * (not alone and first.has_interval)
     software = finding("software", version=first.provenance.versions["deconfound"], seed=first.outline.spec.seed)
     return [
-        " ".join([_question(analyses), *rows]),
+        f"{_question(analyses)} {_rows(analyses)}",
         told([[*_in_order(each.answer.steps), *_design(each), *jointly] for each in analyses]),
-        told([[*_further(each, shown), software] for each in analyses]),
+        f"{told([_further(each, shown) for each in analyses])} {paragraph([software])}".strip(),
     ]

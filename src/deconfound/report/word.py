@@ -36,7 +36,7 @@ def word(sheet: Sheet) -> bytes:
     document.add_paragraph().add_run(printable(sheet.title)).bold = True
     header = ["\n".join(map(printable, words.split("\n"))) for words in sheet.header]
     lines = [header, *([*map(printable, sheet.cells(row))] for row in sheet.rows)]
-    sizes = [0.5 + LETTER * min(width + 2 * (not k), 44) for k, width in enumerate(sheet.widths)]
+    sizes = [0.8 + LETTER * min(width + 2 * (not k), 36) for k, width in enumerate(sheet.widths)]
     if sum(sizes) > page.page_width.cm - 2 * MARGIN:
         page.orientation, page.page_width, page.page_height = WD_ORIENT.LANDSCAPE, page.page_height, page.page_width
     room = min((page.page_width.cm - 2 * MARGIN) / sum(sizes), 1.3)

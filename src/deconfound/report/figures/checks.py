@@ -40,6 +40,7 @@ def love_plot(analysis: Analysis) -> Figure:
     (figure, [axes]), places = canvas(1.0 + 0.16 * len(names)), names.get_indexer(table["covariate"])
     axes.axvspan(-BALANCED, BALANCED, color=GREY, alpha=0.13, linewidth=0)
     axes.axvline(0, color="k", linewidth=0.7)
+    axes.locator_params("x", nbins=5)
     axes.grid(axis="y", color="#e4e4e4", linewidth=0.5)
     handles = axes.plot(table["before"], places, "x", color=ORANGE, markersize=5)
     handles += axes.plot(table["after"], places, "o", color=BLUE, markersize=4)

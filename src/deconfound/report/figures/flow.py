@@ -14,8 +14,8 @@ LINE, PAD, GAP, LETTER = 0.15, 0.14, 0.24, 0.066  # inches
 ABREAST = 3  # more arms than this stand one under another
 
 
-def flow_diagram(analysis: Analysis) -> Figure:
-    table, figure = flow(analysis), Figure()
+def flow_diagram(analysis: Analysis, events: bool = True) -> Figure:
+    table, figure = flow(analysis, events), Figure()
     axes = figure.add_axes((0, 0, 1, 1))
 
     def box(lines: list[str], centre: float, top: float, width: float, fill: str = "white") -> float:
