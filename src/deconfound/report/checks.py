@@ -201,8 +201,10 @@ def decision_table(analysis: Analysis, name: str, title: str, frame: pd.DataFram
     if "slope" in frame and frame["slope"].notna().any():
         step = frame.groupby("contrast").cumcount().to_numpy() if "contrast" in frame else np.arange(len(frame))
         lines = lines[step % (step.max() // CURVE_STEPS or 1) == 0]
+    if "term" in lines:
+        lines = lines.assign(term=[relabelled(analysis.outline, each) for each in lines["term"]])
     first = frame.columns[0]
-    headings = HEADINGS | {first: analysis.outline.labels.get(first, first)}
+    headings = HEADINGS | ({first: named(analysis.outline, first)} if name.startswith("effect_by") else {})
     notes = {
         "Risks are proportions.": form_of(analysis),
         SEPARATE: True,

@@ -186,7 +186,7 @@ def _decisions(analysis: Analysis) -> list[Block]:
         blocks += [Heading(title, 3), _verdict(analysis, table)] if table.findings else [Heading(title, 3)]
         blocks += [Text(table.frame.attrs["rules"], "code")] if "rules" in table.frame.attrs else []
         blocks += [Picture(name, title, draw), checks.decision_table(analysis, name, title, table.frame)]
-    return blocks
+    return _cautioned(analysis, blocks)
 
 
 def _models(analysis: Analysis) -> list[Block]:

@@ -57,23 +57,23 @@ def headline(analysis: Analysis) -> list[str]:
     quantity, unit = "the " * bool(form) + quantity_of(outline), " percentage points" * bool(form)
     for k, (arm, line) in enumerate(zip(analysis.contrasts, effects, strict=False)):
         (value, low, high), raw = figures_of(line, form), figures_of(line | {"estimate": unadjusted[arm]}, form)[0]
-        interval, null = f" ({kind} interval {low} to {high})" * bool(low), line["ci_low"] <= 0 <= line["ci_high"]
+        interval, null = f" ({kind} interval {low} to {high})" * bool(low), bool(line["ci_low"] <= 0 <= line["ci_high"])
         words = f"{_cause(outline, arm)} changes {quantity} by an estimated {value}{unit}{interval}, "
         words += f"{population_of(analysis)}."
         words += " That interval includes zero, so the data are compatible with no average effect." * (arms and null)
         plain = "the figure is" if arms else "a straight line has the slope"
         words += f" Without adjustment {plain} {raw}{' points' * bool(form)}." * bool(outline.encoding.covariates)
-        sentences.append(words + (_other_scales(analysis, k, null) if arms else _shape(analysis)))
+        sentences.append(words + (_other_scales(analysis, k, null) if arms else _shape(analysis, null)))
     return sentences
 
 
-def _shape(analysis: Analysis) -> str:
+def _shape(analysis: Analysis, null: bool) -> str:
     """An average slope near zero can hide a curve that rises and falls."""
     curve, factor = analysis.curve().query("supported").dropna(subset="band_low"), factor_of(analysis)
     if curve.empty:
         return ""
-    if curve["band_low"].max() <= curve["band_high"].min():
-        return " A flat line fits inside the curve's simultaneous band."
+    if curve["band_low"].max() <= curve["band_high"].min():  # which says little if few doses are supported
+        return " Over the supported doses, a flat line fits inside the curve's simultaneous band." * null
     step = np.ptp(curve["dose"]) / 10
     low, high = (
         f"{figures_of(point, form_of(analysis))[0]}{'%' * (factor > 1)} at a dose of {number(point['dose'], step)}"
