@@ -1,7 +1,7 @@
 """A study once it has been estimated: what a result holds, and what diagnostics and the report read."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import wraps
 from pathlib import Path
 from typing import Concatenate, ParamSpec, Self
@@ -17,6 +17,7 @@ from deconfound.inference.intervals import Estimate
 from deconfound.inference.scores import Scores
 from deconfound.inference.survival import AalenJohansen, Survival, at_risk, curve_table, risk_curves
 from deconfound.records import saved_as
+from deconfound.table.encoding import Encoding
 from deconfound.table.rows import Rows
 from deconfound.table.study import Outline, Roster, Study
 
@@ -30,6 +31,24 @@ class Table:
 
     frame: pd.DataFrame = field(default_factory=pd.DataFrame)
     findings: list[Finding] = field(default_factory=list)
+
+    def shareable(self, encoding: Encoding) -> Self:
+        """Without the lines and sentences that name a rare level, as a table from an earlier release may."""
+        column, rare = (
+            "covariate",
+            {f"{c.name} = {level}" for c in encoding.covariates for level in c.rare if "covariate" in self.frame},
+        )
+        if "group" in self.frame:
+            column, rare = (
+                "group",
+                next((c.rare for c in encoding.covariates if c.name == self.frame.attrs.get("by")), set()),
+            )
+        if not rare or not (named := self.frame[column].isin(rare)).any():
+            return self
+        findings = [
+            each for each in self.findings if not any(name in str(each.facts) for name in self.frame[column][named])
+        ]
+        return replace(self, frame=self.frame[~named].reset_index(drop=True), findings=findings)
 
 
 @saved_as("census")

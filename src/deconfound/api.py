@@ -92,7 +92,7 @@ def estimate(
     Returns:
         A `Result`; or for a list of outcomes, `Results`: a mapping from each to its `Result`.
 
-    Example:
+    Examples:
         >>> import deconfound as dc
         >>> study = dc.datasets.binary(500, 4)
         >>> result = dc.estimate(study.data, treatment="t", outcome="y", covariates="x*")
@@ -163,7 +163,7 @@ def inspect(
         A row for each column: `column`, `role`, `read_as`, `blanks`, `values` and `doubt`. A doubt is the message
         with which `estimate` would refuse, and is empty otherwise.
 
-    Example:
+    Examples:
         >>> import deconfound as dc
         >>> dc.inspect({"price": ["1,50 €", "2,25 €", "3,10 €"]})["read_as"][0]
         'numbers, in €, with decimal commas'
@@ -189,7 +189,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     Returns:
         What was saved.
 
-    Example:
+    Examples:
         >>> import deconfound as dc
         >>> data = dc.datasets.binary(500, 4).data
         >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))

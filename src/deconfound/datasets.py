@@ -38,7 +38,7 @@ def hirano_imbens(rows: int = 20_000, columns: int = 200, seed: int = 0) -> Simu
     Returns:
         A `Simulation` with the true `curve`.
 
-    Example:
+    Examples:
         >>> import deconfound as dc
         >>> dc.datasets.hirano_imbens(rows=100, columns=6).data.shape
         (100, 8)
@@ -62,7 +62,7 @@ def sun(rows: int = 20_000, columns: int = 200, seed: int = 0) -> Simulation:
     Returns:
         A `Simulation` with the true `curve`.
 
-    Example:
+    Examples:
         >>> import deconfound as dc
         >>> dc.datasets.sun(rows=100, columns=6).data.shape
         (100, 8)
@@ -85,7 +85,7 @@ def colangelo_lee(rows: int = 20_000, columns: int = 200, seed: int = 0) -> Simu
     Returns:
         A `Simulation` with the true `curve`.
 
-    Example:
+    Examples:
         >>> import deconfound as dc
         >>> dc.datasets.colangelo_lee(rows=100, columns=6).data.shape
         (100, 8)
@@ -110,7 +110,7 @@ def twins(covariates: ArrayLike, weight_kg: ArrayLike, seed: int = 0) -> Simulat
     Returns:
         A `Simulation` with the true `curve`.
 
-    Example:
+    Examples:
         >>> import deconfound as dc
         >>> dc.datasets.twins([[1.0, 0.0], [0.0, 2.0]], [1.2, 1.8]).data.shape
         (2, 4)
@@ -135,7 +135,7 @@ def binary(rows: int = 5_000, columns: int = 20, seed: int = 0) -> Simulation:
     Returns:
         A `Simulation` with the true `ate` and `effects`.
 
-    Example:
+    Examples:
         >>> import deconfound as dc
         >>> dc.datasets.binary(rows=100, columns=6).data.shape
         (100, 8)

@@ -1,6 +1,7 @@
 """Files that release 0.1.0 saved, with what it answered. Never regenerate them: they stand for what users have."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -55,3 +56,10 @@ def test_a_report_is_made_of_them(name, tmp_path):
     assert [loaded.estimate, *loaded.ci, *loaded.predict(new, 1)] == pytest.approx(expected, rel=1e-4, nan_ok=True)
     loaded.report(tmp_path / "report.html")
     assert "Methods" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_its_rare_levels_are_kept_until_it_is_shared(tmp_path):
+    loaded = dc.load(SAVED / "v1-levels.deconfound")
+    loaded.save(tmp_path / "shared"), loaded.report(tmp_path / "report.html")
+    assert loaded.balance()["covariate"].str.startswith("x5 = s").sum() == 14
+    assert not re.search(rb"x5 = s\d", (tmp_path / "shared").read_bytes() + (tmp_path / "report.html").read_bytes())

@@ -63,7 +63,7 @@ def overlap_table(analysis: Analysis) -> Sheet:
 
 
 def balance_table(analysis: Analysis) -> Sheet:
-    frame = balance.balance(analysis).frame
+    frame = balance.balance(analysis).shareable(analysis.outline.encoding).frame
     sheet = Sheet.of("balance", "Balance before and after adjustment", frame, HEADINGS)
     rows = [Row([relabelled(analysis.outline, row.cells[0]), *row.cells[1:]]) for row in sheet.rows]
     return replace(sheet, rows=rows, on_page=False)

@@ -130,7 +130,7 @@ def _balance(analysis: Analysis) -> list[Block]:
     note = f"The shading marks the customary limit of {balance.BALANCED}."
     return [
         Heading("Balance: did adjustment even out the covariates?", 3),
-        _verdict(analysis, balance.balance(analysis)),
+        _verdict(analysis, balance.balance(analysis).shareable(analysis.outline.encoding)),
         _picture(
             "balance",
             "The covariates' balance, before and after adjustment",

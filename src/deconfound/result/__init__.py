@@ -10,7 +10,7 @@ class Result(Estimates, Decisions, Outputs):
 
     Each diagnostic table has a sentence in `attrs["verdict"]`. A question that does not apply raises `DeconfoundError`.
 
-    Example:
+    Examples:
         >>> import deconfound as dc
         >>> data = dc.datasets.binary(500, 4).data
         >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))

@@ -17,7 +17,7 @@ def _is_indicator(feature: Feature, means: np.ndarray) -> bool:
 
 
 def with_description(tables: dict[str, Table], outline: Outline, rows: Rows) -> dict[str, Table]:
-    """In place of the table of covariates; and with no rare level named."""
+    """In place of the table of covariates."""
     old, compared, levels = (
         tables["covariates"].frame.set_index("covariate"),
         tables["balance"].frame,
@@ -25,7 +25,7 @@ def with_description(tables: dict[str, Table], outline: Outline, rows: Rows) -> 
     )
     sizes = np.bincount(rows.t.astype(int)) if levels else np.array([len(rows.t)])
     means, spreads = (old[[f"{name}: {level}" for level in levels] or [name]].to_numpy() for name in ("mean", "sd"))
-    place, rare = {label: j for j, label in enumerate(old.index)}, []
+    place = {label: j for j, label in enumerate(old.index)}
     largest = {
         side: compared.loc[compared[side].abs().fillna(0).groupby(compared["covariate"]).idxmax()].set_index(
             "covariate"
@@ -49,12 +49,7 @@ def with_description(tables: dict[str, Table], outline: Outline, rows: Rows) -> 
             for k, size in enumerate(sizes):
                 line[f"mean_{k}"], line[f"sd_{k}"] = line.get(f"mean_{k}", 0) + values[k], spreads[j, k]
                 line[f"rows_{k}"] = np.nan if outline.spec.weights else abs(round(line[f"mean_{k}"] * size * share, 0))
-            rare += [feature.label] * hidden
         lines += own.values()
     table = pd.DataFrame(lines)
     table.attrs = {"groups": levels or ["All rows"], "rows": sizes.tolist(), "sampled": 0}
-    shown = Table(compared[~compared["covariate"].isin(rare)].reset_index(drop=True), tables["balance"].findings)
-    return {name: each for name, each in tables.items() if name != "covariates"} | {
-        "description": Table(table),
-        "balance": shown,
-    }
+    return {name: each for name, each in tables.items() if name != "covariates"} | {"description": Table(table)}

@@ -45,7 +45,7 @@ class Matching(BaseEstimator):
             this package's networks, whose neighbours can be far apart, and "linear" otherwise.
         variance: "robust" or "homoskedastic".
 
-    Example:
+    Examples:
         >>> import deconfound as dc
         >>> data = dc.datasets.binary(500, 4).data
         >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Matching(k=2), estimand="att")

@@ -32,7 +32,7 @@ MOST_LINES, WORST_LEFT = 25, 5  # the least balanced after adjustment are always
 
 def love_plot(analysis: Analysis) -> Figure:
     """With several arms, each measure has a mark for each."""
-    outline, table = analysis.outline, balance(analysis).frame
+    outline, table = analysis.outline, balance(analysis).shareable(analysis.outline.encoding).frame
     size = table[["before", "after"]].abs().groupby(table["covariate"], sort=False).max()
     rank = size.max(axis=1).where(size["after"].rank(ascending=False, method="first") > WORST_LEFT, np.inf)
     names = size.loc[rank.nlargest(MOST_LINES).index, "before"].sort_values(kind="stable").index
