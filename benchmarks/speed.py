@@ -112,6 +112,10 @@ def new_rows(bench):
     return bench.ours_and_old(code, path, once=True) | {"EconML": bench.peer(forest, path, once=True)}
 
 
+def new_rows_of(table, bench):
+    return bench.ours_and_old(ESTIMATE.format("") + NEW_ROWS, bench.file(table), once=True)
+
+
 def saved(bench):
     path = bench.file("ACIC 2016")
     if not Path(f"{path}.ours").exists():
@@ -198,6 +202,7 @@ QUICK = {
     "matching-5000-strata": partial(matching, "100,000 in 5,000 strata", ["site"]),
 }
 WORK = QUICK | {
+    "new-rows-tall": partial(new_rows_of, "100,000 x 50"),
     "wide": partial(feature, "2,000 x 5,000", ""),
     "levels": partial(feature, "50,000 with many levels", ""),
     "million": partial(feature, "1,000,000 x 10", ""),
