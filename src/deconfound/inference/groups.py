@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import cg
 from scipy.special import expit, logit
 
 from deconfound import tasks
@@ -49,6 +48,8 @@ class FixedEffects:
         if len(self.used) == 1:
             return sums / self._totals[:, None]
         tasks.checkpoint()
+        from scipy.sparse.linalg import cg  # slow to import, and a saved model has no need of it
+
         jacobi = sparse.diags(1 / self._normal.diagonal())
         return np.stack([cg(self._normal, column, rtol=1e-9, maxiter=2000, M=jacobi)[0] for column in sums.T], 1)
 
