@@ -50,7 +50,7 @@ class Decisions(Base):
             unmatched or had no outcome. `supported` is false there, for a row with no peers in some arm, and for a new
             row with a level that training never saw or a value far out of its range.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(500, 4).data
             >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
@@ -86,7 +86,7 @@ class Decisions(Base):
             The column's values, then `estimate, std_error, ci_low, ci_high, band_low, band_high, slope, supported`,
             and with several arms `contrast`. The band holds over all of it at once.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(500, 4).data
             >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
@@ -115,7 +115,7 @@ class Decisions(Base):
             `term, estimate, std_error, ci_low, ci_high, p_value`, and with several arms `contrast`. The intercept comes
             first: the effect where every other term is 0.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(500, 4).data
             >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
@@ -148,7 +148,7 @@ class Decisions(Base):
         Returns:
             A `Policy`.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(500, 4).data
             >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
@@ -175,7 +175,7 @@ class Decisions(Base):
             A table laid out as `effects` is. `attrs["beyond"]` is the share of rows that would get a dose beyond those
             seen in their peers.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.colangelo_lee(500, 4).data
             >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
@@ -202,7 +202,7 @@ class Decisions(Base):
         Returns:
             A table laid out as `effects` is.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.colangelo_lee(500, 4).data
             >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))

@@ -35,7 +35,7 @@ def ids_of(new: NewRows, outline: Outline) -> np.ndarray | None:
 class Policy:
     """A rule that gives each row an arm. `Result.policy` and `load` make one.
 
-    Example:
+    Examples:
         >>> import deconfound as dc
         >>> data = dc.datasets.binary(500, 4).data
         >>> policy = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"])).policy("higher", share=0.25)
@@ -71,7 +71,7 @@ class Policy:
         Returns:
             Each row's treatment value, as the study's data spell it.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(500, 4).data
             >>> policy = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"])).policy("higher", cost=100)
@@ -90,7 +90,7 @@ class Policy:
         Returns:
             A table like `value`, which also sets the rule against the policy.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(500, 4).data
             >>> policy = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"])).policy("higher")
@@ -117,7 +117,7 @@ class Policy:
             `share, estimate, std_error, ci_low, ci_high, band_low, band_high, slope, supported`. The gain is per row of
             the whole population, over treating no one, net of costs and on held-out rows. More is better.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(500, 4).data
             >>> policy = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"])).policy("higher")
@@ -135,7 +135,7 @@ class Policy:
         Returns:
             A matplotlib figure.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(500, 4).data
             >>> figure = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"])).policy("higher").plot()
@@ -151,7 +151,7 @@ class Policy:
             path: The file to write or replace.
             rows: Whether to keep values row by row, for `evaluate`. By default the file holds no one's data.
 
-        Example:
+        Examples:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(500, 4).data
             >>> policy = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"])).policy("higher", depth=1)

@@ -337,7 +337,8 @@ class _Trainer:
         from deconfound.learners.egm import training  # which imports JAX
 
         first = samples[0]
-        recipe = paper_recipe(isinstance(first.coding, Arms)) if self.paper else tuned_recipe(len(first.y))
+        arms, dose = (isinstance(first.coding, kind) for kind in (Arms, Dose))
+        recipe = paper_recipe(arms) if self.paper else tuned_recipe(len(first.y), dose=dose)
         return training.fit(replace(recipe, **self.overrides), samples, self.roles, raw=raw)
 
 

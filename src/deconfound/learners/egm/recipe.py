@@ -52,22 +52,25 @@ def paper_recipe(discrete: bool) -> Recipe:
     )
 
 
-def tuned_recipe(rows: int) -> Recipe:
+def tuned_recipe(rows: int, *, dose: bool = False) -> Recipe:
     size = rows / 4000  # the constants were tuned near this many rows
+    # A curve asks about doses that rows did not have. There the network extrapolates better than its anchor, if it
+    # has the rows, the depth and the steps to.
+    curve = dose and size > 1
     return Recipe(
         paper=False,
         anchor=True,
         latent_sizes=(4, 4, 4, 4),
         encoder=(32, 32),
         decoder=(16,),
-        outcome_head=(32,),
+        outcome_head=(32, 32) if curve else (32,),
         treatment_head=(16,),
         critics=(16,),
-        steps=100 * int(np.clip(round(5 * size**0.3), 2, 40)),
+        steps=100 * int(np.clip(round(5 * size ** (1 if curve else 0.3)), 2, 25 if curve else 40)),
         batch_size=128 if rows < 10_000 else 256 if rows < 100_000 else 512,
         round_trip_rows=16,
         critic_steps=1,
-        learning_rate=0.025,
+        learning_rate=0.015 if curve else 0.025,
         weight_decay=min(500 / rows, 3.0),
         sparsity=4 * size**-0.2,
         effect_penalty=0.5 / rows**0.5,
