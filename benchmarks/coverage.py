@@ -69,18 +69,12 @@ def measure(design, method, seed):
 
 
 def cases():
-    """Seeds from 1,000 up were used in tuning, and are left out. `egm`, being slower, gets fewer."""
+    """Seeds from 1,000 up were used in tuning, and are left out."""
     counts = (
         dict.fromkeys(BINARY, 100) | dict.fromkeys(STUDIES, 40) | dict.fromkeys(DOSE, 50) | dict.fromkeys(CHECKS, 20)
     )
-    fewer = dict.fromkeys(BINARY, 30) | dict.fromkeys(DOSE, 15)
-    return [
-        {"design": design, "method": method, "seed": seed}
-        for method, plan in {"auto": counts, "egm": fewer}.items()
-        for seed in range(100)
-        for design, count in plan.items()
-        if seed < count
-    ]
+    designs = [(design, seed) for seed in range(100) for design, count in counts.items() if seed < count]
+    return [{"design": design, "method": "auto", "seed": seed} for design, seed in designs]
 
 
 if __name__ == "__main__":

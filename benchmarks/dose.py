@@ -53,8 +53,7 @@ def cases():
 
     for method in ("auto", "egm", "egm-paper", *BASELINES):
         yield from block(data.DOSE_SETS, method, "default", SEEDS)
-    for method in ("egm", "egm-paper"):
-        yield from block(data.DOSE_SETS, method, "no-round-trip", SEEDS[:3])
+    yield from block(data.DOSE_SETS, "egm-paper", "no-round-trip", SEEDS[:3])
     for variant in LOSSES:
         yield from block(data.DOSE_SETS[:2], "egm-paper", variant, SEEDS[:3])
     for variant in SIZES:

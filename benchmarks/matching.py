@@ -109,7 +109,9 @@ def measure(experiment, method, seed):
         "nonlinear-assignment": nonlinear_assignment,
     }[experiment](rng)
     # The paper has no bias correction, which would fit the roll's linear outcome exactly.
-    matching = dc.Matching(embedding(method, 3 if experiment == "manifold-3d" else 2), bias_correction=not roll)
+    matching = dc.Matching(
+        embedding(method, 3 if experiment == "manifold-3d" else 2), bias_correction=not roll and "linear"
+    )
     estimand = "att" if experiment == "nonlinear-assignment" else "ate"
     result = dc.estimate(study.data, "t", "y", "*", method=matching, estimand=estimand, seed=seed)
     return {

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from benchmarks import contest, data, dose, figures, runner, shape_designs, speed, table_designs
 from benchmarks import coverage_designs as designs
-from benchmarks import data, dose, figures, runner, shape_designs, speed, table_designs
 from benchmarks.quoted import TABLE_1, TABLE_2, TABLE_3, TABLE_4
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -62,9 +62,7 @@ def _variants(method, names):
 
 
 def round_trip():
-    rows = {}
-    for method in ("egm", "egm-paper"):
-        rows |= _variants(method, {"default": f"`{method}`, with", "no-round-trip": f"`{method}`, without"})
+    rows = _variants("egm-paper", {"default": "`egm-paper`, with", "no-round-trip": "`egm-paper`, without"})
     return markdown(rows | {name: dict(zip(data.DOSE_SETS, values, strict=True)) for name, values in TABLE_3.items()})
 
 
@@ -122,19 +120,26 @@ def paper_instance():
     return markdown(rows | {f"{name}, quoted": {"ATE error": a, "PEHE": b} for name, (a, b) in TABLE_2.items()})
 
 
-def coverage(names, methods=("auto", "egm"), **extra):
-    rows = {}
-    for method in methods:
-        results = frame("coverage").query("method == @method and design in @names")
-        for design, part in [*((name, results[results["design"] == name]) for name in names), ("pooled", results)]:
-            row = {"covered": count(part["covered"])}
-            if design != "pooled":
-                rmse = np.sqrt(np.mean(part["error"] ** 2))
-                row |= {"bias": f"{part['error'].mean():.3f}", "RMSE": f"{rmse:.3f}"}
-                row["SE / RMSE"] = f"{part['std_error'].mean() / rmse:.2f}"
-            row |= {name.replace("_", " "): count(part[column]) for name, column in extra.items()}
-            rows[f"`{method}`, {design.replace('_', ' ')}"] = row
+def coverage(names, **extra):
+    rows, results = {}, frame("coverage").query("method == 'auto' and design in @names")
+    for design, part in _by_design(results, names):
+        extras = {name.replace("_", " "): count(part[column]) for name, column in extra.items()}
+        rows[design.replace("_", " ")] = _accuracy(part, pooled=design == "pooled") | extras
     return markdown(rows)
+
+
+def _by_design(results, names):
+    return [*((name, results[results["design"] == name]) for name in names), ("pooled", results)]
+
+
+def _rms(values):
+    return np.sqrt(np.mean(values**2))
+
+
+def _accuracy(part, *, pooled):
+    row, rmse = {"covered": count(part["covered"])}, _rms(part["error"])
+    errors = {"bias": f"{part['error'].mean():.3f}", "RMSE": f"{rmse:.3f}"}
+    return row if pooled else row | errors | {"SE / RMSE": f"{part['std_error'].mean() / rmse:.2f}"}
 
 
 def checks():
@@ -192,15 +197,11 @@ def matching(*experiments):
 
 
 def tables(names):
-    rows, results = {}, frame("tables").query("design in @names")
-    right = {design.__name__: known for design, known in table_designs.RIGHT.items()}
-    for design, part in [*((name, results[results["design"] == name]) for name in names), ("pooled", results)]:
-        row = rows[design.replace("_", " ")] = {"covered": count(part["covered"])}
-        if design != "pooled":
-            rmse, theirs = (np.sqrt(np.mean(part[name] ** 2)) for name in ("error", "expert_error"))
-            row |= {"bias": f"{part['error'].mean():.3f}", "RMSE": f"{rmse:.3f}"}
-            row["SE / RMSE"] = f"{part['std_error'].mean() / rmse:.2f}"
-            row["RMSE / the expert's"] = f"{rmse / theirs:.2f}" + " (right)" * right.get(design, False)
+    rows, right = {}, {design.__name__: known for design, known in table_designs.RIGHT.items()}
+    for design, part in _by_design(frame("tables").query("design in @names"), names):
+        ratio = f"{_rms(part['error']) / _rms(part['expert_error']):.2f}" + " (right)" * right.get(design, False)
+        beside = {} if design == "pooled" else {"RMSE / the other's": ratio}
+        rows[design.replace("_", " ")] = _accuracy(part, pooled=design == "pooled") | beside
     return markdown(rows)
 
 
@@ -232,6 +233,13 @@ def abstracts():
     )
 
 
+def contest_table(folder):
+    ours = frame("contest").query("replication == 8")
+    table = contest.standings(ours, pd.read_csv(folder / "acic2016/contest/entrants_8.csv.gz"))[:5]
+    table = table.assign(coverage=table["coverage"].map("{:.0%}".format))
+    return markdown(table.set_axis(["RMSE", "covered", "length", "RMSE / the best entrant's"], axis=1).to_dict("index"))
+
+
 def commits():
     """Rows with no commit were measured for the first release, or are a peer's."""
     rows = {}
@@ -248,6 +256,7 @@ def scale(design):
     for (n, p, method), part in frame("scale").query("design == @design").groupby(["rows", "columns", "method"]):
         row = {"draws": len(part)} | part[["seconds", "gigabytes", "error"]].mean().to_dict()
         row |= {"SE": part["std_error"].mean(), "covered": count(part["covered"])} if design == "binary" else {}
+        row["commit"] = part.reindex(columns=["commit"])["commit"].fillna("4b1f1ac").iloc[0]
         name = "`CausalEGM`, mapped" if method == "mapped" else f"`{method}`"
         rows[f"{n:,} x {p:,}, {name}"] = {"seconds": "gave out"} if part["gave_out"].any() else row
     return markdown(rows)
@@ -264,7 +273,7 @@ TABLES = {
     "paper-instance": paper_instance,
     "coverage-binary": lambda: coverage(list(designs.BINARY), plug_in_covered="plug_in_covered"),
     "coverage-dose": lambda: coverage(list(designs.DOSE), band_covered="band_covered"),
-    "coverage-studies": lambda: coverage(list(designs.STUDIES), ["auto"], ignoring_the_design="careless_covered"),
+    "coverage-studies": lambda: coverage(list(designs.STUDIES), ignoring_the_design="careless_covered"),
     "checks": checks,
     "real": real,
     "against-r": against_r,
@@ -279,6 +288,7 @@ TABLES = {
     "variance": variance,
     "abstracts": abstracts,
     "commits": commits,
+    "contest": lambda: contest_table(args.data),
     "scale-rows": lambda: scale("binary"),
     "scale-columns": lambda: scale("hirano_imbens"),
 }

@@ -29,7 +29,9 @@ def contrast(analysis: Analysis, a: float, b: float) -> Table:
     basis, df = curve.basis(doses), np.full(2, curve.df)
     values, root = basis @ curve.coef, basis @ curve.root
     values = values.clip(0, 1) if curve.binary else values
-    means = Means(values, root @ root.T, df, df, 0, curve.binary, "risk" if curve.binary else "mean")
+    means = Means(
+        values, root @ root.T, df, df, control=0, binary=curve.binary, quantity="risk" if curve.binary else "mean"
+    )
     table = means.table([f"{dose:.10g}" for dose in doses], analysis.outline.spec.level)
     lacking = doses[~curve.support(doses)].tolist()
     return Table(table, [finding("doses_unsupported", doses=[f"{dose:g}" for dose in lacking])] * bool(lacking))

@@ -254,7 +254,17 @@ def learn_policy(
         rules=_rules(analysis, final, trial, terms, [] if whole else named),
         curve=trial.gain_curve((best, places), (final.best, _places(final, lot, weight)), terms, level),
     )
-    plan = Plan(outline, terms, final.rule, final.model, peers.model, columns, _spellings(analysis), appraisal, trial)
+    plan = Plan(
+        outline,
+        terms,
+        final.rule,
+        final.model,
+        peers=peers.model,
+        drawn_from=columns,
+        spellings=_spellings(analysis),
+        appraisal=appraisal,
+        trial=trial,
+    )
     return plan if whole or peers.model else _with_own_columns(plan, columns)
 
 

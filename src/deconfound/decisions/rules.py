@@ -100,7 +100,7 @@ class Reduced:
 
         centre, scale, models = np.average(effects, 0, weight), effects.std(0), []
         for values, middle, spread in zip(effects.T, centre, scale, strict=True):
-            task = Task(x, x[:, :0], (values - middle) / (spread or 1), weight, False, False, 0)
+            task = Task(x, x[:, :0], (values - middle) / (spread or 1), weight, binary=False, dose=False, seed=0)
             models.append(Trees.fit(task, Splines.fit(task)) if spread > TIE * abs(middle) else None)
         return cls(columns, models, centre, scale)
 

@@ -47,7 +47,7 @@ class Surface:
             return cls(usable, None, centre, 0.0)
         values = (values - centre) / scale
         columns = usable[screen(x.take(usable, 1), (values * weight / weight.mean())[:, None], MOST_COLUMNS)]
-        task = Task(x.take(columns, 1), x[:, :0], values, weight / weight.mean(), False, False, 0)
+        task = Task(x.take(columns, 1), x[:, :0], values, weight / weight.mean(), binary=False, dose=False, seed=0)
         return cls(columns, Splines.fit(task), centre, scale)
 
     def __call__(self, x: np.ndarray) -> np.ndarray:

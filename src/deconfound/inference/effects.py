@@ -33,12 +33,22 @@ class Means:
         df = np.array([degrees_of_freedom(column) for column in influence.T])
         contrast_df = np.array([degrees_of_freedom(column - influence[:, control]) for column in influence.T])
         covariance = influence.T @ influence + extra
-        return cls(values, covariance, df, contrast_df, control, binary, "risk" if binary else "mean")
+        return cls(
+            values, covariance, df, contrast_df, control=control, binary=binary, quantity="risk" if binary else "mean"
+        )
 
     @classmethod
     def of_slope(cls, slope: Estimate) -> Self:
         df = np.full(2, slope.df)
-        return cls(np.array([0, slope.value]), np.diag([0, slope.std_error**2]), df, df, 0, False, "slope")
+        return cls(
+            np.array([0, slope.value]),
+            np.diag([0, slope.std_error**2]),
+            df,
+            df,
+            control=0,
+            binary=False,
+            quantity="slope",
+        )
 
     @property
     def treated(self) -> list[int]:

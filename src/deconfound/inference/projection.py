@@ -177,4 +177,12 @@ class Projection:
         values, covariance = both.values[: len(arms)], both.covariance[: len(arms), : len(arms)]
         binary = self.scores.binary and quantity == "risk"
         df, contrast_df = np.split(both.df, 2)
-        return Means(values.clip(0, 1) if binary else values, covariance, df, contrast_df, control, binary, quantity)
+        return Means(
+            values.clip(0, 1) if binary else values,
+            covariance,
+            df,
+            contrast_df,
+            control=control,
+            binary=binary,
+            quantity=quantity,
+        )

@@ -95,7 +95,7 @@ def fit(
         root = _inverse_root(curvature, damped)
         step = (root @ (_moment(x, weight * residual) - ridge * coef)) @ root
         change = _linear(x, step)
-        size = _step_size(eta, change, y, weight, coef, step, ridge) if binary else 1
+        size = _step_size(eta, change, y, weight, coef=coef, step=step, ridge=ridge) if binary else 1
         coef, eta = coef + size * step, eta + size * change
         fitted = expit(eta) if binary else eta
         residual = y - fitted
@@ -112,5 +112,7 @@ def fit(
         ridge[first] *= ridge[first] / (ridge[first] + np.diag(curvature)[first])
         damped = ridge + ROUNDING * np.diag(curvature)
         step = np.linalg.solve(curvature + np.diag(damped), _moment(x, weight * residual) - ridge * coef)
-        coef = coef + step * (_step_size(eta, _linear(x, step), y, weight, coef, step, ridge) if binary else 1)
+        coef = coef + step * (
+            _step_size(eta, _linear(x, step), y, weight, coef=coef, step=step, ridge=ridge) if binary else 1
+        )
     return coef

@@ -48,7 +48,7 @@ def _pilot(study: Study, rows: Rows, coding: Arms | Dose, index: np.ndarray) -> 
     measured = np.delete(np.arange(x.shape[1]), study.design.encoding.coded)
     fixed = None if some.groups is None else FixedEffects(some.groups, some.weight)
     y, own = np.where(some.observed, some.y, np.nanmean(some.y)), coding.features(some.t).astype(float)
-    targets = targets_of(Sample(x, some.t, some.y, some.weight, coding, False, 0))
+    targets = targets_of(Sample(x, some.t, some.y, some.weight, coding=coding, binary=False, seed=0))
     targets = fixed.within(targets).astype(np.float32) if fixed else targets
     columns = measured[screen(x[:, measured], targets, PILOT_COLUMNS)]
     bent = screen(x[:, columns], targets, BENT_COLUMNS)

@@ -72,7 +72,7 @@ class Design:
 
     @classmethod
     def of_matrix(cls, x: np.ndarray, encoding: Encoding) -> "Design":
-        return cls([Part(None, [], [], encoding, np.ones(len(x), bool), 0, [x])], encoding)
+        return cls([Part(None, [], [], encoding, keep=np.ones(len(x), bool), first=0, held=[x])], encoding)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -138,7 +138,9 @@ def load_studies(data: Any, specs: list[Spec], fewest_in_arm: int, exact: Sequen
     pa.default_memory_pool().release_unused()
     roster, studies = Roster(included, ids, source.index), []
     for each, (outcome, y), digest, found in zip(specs, outcomes, digests, leaked, strict=True):
-        outline = Outline(each, treatment, outcome, encoding, exclusions, digest.hexdigest(), notes + found)
+        outline = Outline(
+            each, treatment, outcome, encoding, exclusions=exclusions, digest=digest.hexdigest(), findings=notes + found
+        )
         outline = replace(outline, recodes=recodes, **display)
         studies.append(Study(outline, roster, replace(rows, y=y[included]), design, source))
     return studies

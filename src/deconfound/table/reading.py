@@ -68,7 +68,17 @@ def read(data: Any, spec: Spec, doubts: dict[str, str] | None = None) -> Reading
     source = recoding.recoded(source, recodes)
     # Numeric columns are marked too, so that new rows lose no value to a label either.
     recodes = recodes | {name: replace(recodes.get(name, Recode()), literal=True) for name in kept}
-    return Reading(source, seen, named, covariates, optional, styles, recodes, set(declared), notes)
+    return Reading(
+        source,
+        seen,
+        named,
+        covariates,
+        optional=optional,
+        styles=styles,
+        recodes=recodes,
+        settled=set(declared),
+        notes=notes,
+    )
 
 
 def _declared(spec: Spec, columns: list[str], codes: set[str]) -> dict[str, tuple[Any, ...]]:

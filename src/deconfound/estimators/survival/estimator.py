@@ -143,7 +143,13 @@ def fit_survival(study: Study, learners: list[Learner], *, folds: int, repeats: 
     pseudo = _with_outcome(rows, last)
     response = response_weights(problem, rows.observed, assigned, rng=rng, n_jobs=n_jobs)
     nuisance = _Nuisance(
-        replace(prepared, calm=pseudo), assigned, risks, treatment, response, inflation_of(study), hazards
+        replace(prepared, calm=pseudo),
+        assigned,
+        risks,
+        treatment,
+        response=response,
+        inflation=inflation_of(study),
+        hazards=hazards,
     )
     fit = (fit_aipw if arms else fit_dose)(replace(study, rows=pseudo), nuisance, n_jobs)
     steps, place = fit.answer.steps, len(nuisance.steps())

@@ -120,7 +120,9 @@ class CausalEGM(TwoRecipes):
         coding = Arms(len(levels)) if kind == "discrete" else Dose.of(coded)
         seed = int(np.random.default_rng(self.random_state).integers(2**31))
         binary = set(np.unique(outcome)) == {0, 1}
-        [self.model_] = trainer([Sample(x, coded, outcome, np.ones(len(x)), coding, binary, seed)], raw=True)
+        [self.model_] = trainer(
+            [Sample(x, coded, outcome, np.ones(len(x)), coding=coding, binary=binary, seed=seed)], raw=True
+        )
         self.levels_ = levels if kind == "discrete" else None
         self.n_features_in_ = x.shape[1]
         self._columns = _names(X)
