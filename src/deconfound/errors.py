@@ -21,12 +21,12 @@ def noting(doubts: dict[str, str] | None, column: str) -> Iterator[None]:
         doubts.setdefault(column, str(error))
 
 
-def listing(values: Iterable[object], most: int = 6) -> str:
+def listing(values: Iterable[object], most: int = 6, empty: str = "none") -> str:
     """Quote values for a sentence: 'a', 'b' and 'c'."""
     words = [repr(str(value)) for value in values]
     if len(words) > most:
         return f"{', '.join(words[:most])} and {len(words) - most:,} more"
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]])) or empty
 
 
 def require_choice(name: str, value: object, choices: Iterable[str]) -> None:

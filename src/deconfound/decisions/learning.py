@@ -54,7 +54,7 @@ def _columns(encoding: Encoding, using: tuple[str, ...] | None, *, tree: bool) -
     own = [(j, each) for j, each in enumerate(encoding.features) if each.column in chosen]
     columns = [j for j, each in own if (_readable(each, encoding) if tree else each.measured)]
     if using is not None and not columns:
-        raise DeconfoundError(f"No rule can be made of {listing(using) or 'no columns'}. Name others in `using`.")
+        raise DeconfoundError(f"No rule can be made of {listing(using, empty='no columns')}. Name others in `using`.")
     return np.array(columns, int)
 
 

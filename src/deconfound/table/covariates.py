@@ -71,7 +71,7 @@ def encode(
     some = rows.only(included.cumsum()[seen.sampled[analysed]] - 1)
     fitted, findings = fit_covariates(sample, styles, len(sample) / len(rows.t), strata, reading.settled)
     if not fitted and rows.chance is None:
-        what = listing(sample.column_names) or "the covariates"
+        what = listing(sample.column_names, empty="the covariates")
         raise DeconfoundError(f"There is nothing to adjust for: {what} are constant or identify rows.")
     t = np.eye(arms)[some.t.astype(int), 1:] if arms else ranked(some.t)[:, None]
     found = structure.discover(fitted, sample, t, np.full(len(t), np.nan) if blind else some.y, some.cluster)

@@ -35,7 +35,9 @@ def _only_member(path: Path, mode: str) -> Iterator[Any]:
         # A Mac adds hidden files of its own.
         names = [n for n in archive.namelist() if not n.endswith("/") and not PurePosixPath(n).name.startswith(".")]
         if len(names) != 1:
-            raise DeconfoundError(f"{path.name} holds {listing(names) or 'no files'}. Unzip it, and pass one table.")
+            raise DeconfoundError(
+                f"{path.name} holds {listing(names, empty='no files')}. Unzip it, and pass one table."
+            )
         with archive.open(names[0]) as file:
             yield file
 
