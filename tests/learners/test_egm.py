@@ -12,9 +12,9 @@ from sklearn.base import clone
 
 import deconfound as dc
 from deconfound.learners.egm import model as egm
-from deconfound.learners.egm.anchor import Anchor, ShrunkSplines
+from deconfound.learners.egm.anchor import ShrunkSplines, network_weight
 from deconfound.learners.egm.estimator import egm_learner
-from deconfound.learners.sample import Arms, Sample, Task
+from deconfound.learners.sample import Sample, Task
 from deconfound.learners.splines import Splines
 from tests.conftest import run, within
 
@@ -124,16 +124,24 @@ def test_networks_that_memorise_noise_lose_their_weight():
 
 
 def test_the_networks_weight_is_the_best_one_when_rows_are_many_and_the_prior_when_they_say_nothing():
-    class Zero:
-        def predict(self, x, treatments):
-            return np.zeros((len(x), 1))
+    network, noise = np.random.default_rng(0).normal(size=(2, 4000, 1))
 
+    def weight(network, actual):
+        return network_weight(network, 0 * network, actual, np.ones(4000), None)
+
+    assert within(weight(network, 0.8 * network + noise), 0.8, 4000**-0.5)
+    assert weight(1e-4 * network, noise) == pytest.approx(0.35, abs=0.01)
+    assert weight(0 * network, 0 * noise) <= 0.35
+    network[0] = 1000  # one row on which the anchor fails is evidence, not noise
+    assert weight(network, network + noise) > 0.99
+
+
+def test_the_default_follows_its_networks_on_an_exponential_surface():
     rng = np.random.default_rng(0)
-    network, noise = rng.normal(size=(2, 4000, 1))
-    held, anchor = Sample(network, np.zeros(4000), noise, np.ones(4000), Arms(2), False, 0), Anchor(Zero(), [], 0.0)
-    assert within(anchor.network_weight(network, 0.8 * network + noise, held), 0.8, 4000**-0.5)
-    assert anchor.network_weight(1e-4 * network, noise, held) == pytest.approx(0.35, abs=0.01)
-    assert anchor.network_weight(0 * network, 0 * noise, held) <= 0.35
+    x, t = rng.normal(size=(750, 8)), rng.binomial(1, 0.3, 750)
+    data = pd.DataFrame(x).add_prefix("x").assign(t=t, y=rng.normal(np.exp(3 + 0.25 * x[:, :6].sum(1)) + t))
+    loss = run(data, method="auto").learners.set_index("learner")["outcome_loss"]
+    assert loss["stack"] < 0.5 * loss["splines"]
 
 
 def test_splines_are_shrunk_when_they_fit_only_the_noise_of_clusters():

@@ -1,7 +1,8 @@
 """Fitted models of a target, from one learner's on one fold up to their weighted average."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -33,6 +34,19 @@ class Fitted:
     def predict(self, x: np.ndarray, treatments: np.ndarray | None = None) -> np.ndarray:
         """A model of the treatment takes no `treatments`."""
         return self.model.predict(self.features(x), np.zeros((len(x), 1)) if treatments is None else treatments)
+
+    @property
+    def anchored(self) -> bool:
+        """Is it a CausalEGM that averages its networks with a regression?"""
+        model = self.model.model if isinstance(self.model, TreatmentHead) else self.model
+        return isinstance(model, EGMModel) and bool(model.anchors)
+
+    def weighted(self, weight: float) -> Self:
+        """That average, with this weight for the networks."""
+        if isinstance(self.model, TreatmentHead):
+            return replace(self, model=TreatmentHead(self.model.model.weighted("treatment", weight)))
+        assert isinstance(self.model, EGMModel)
+        return replace(self, model=self.model.weighted("outcome", weight))
 
 
 @saved_as("ensemble")

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from deconfound.learners import blend
-from deconfound.learners.sample import Arms, Dose
+from deconfound.learners.sample import Dose
 from deconfound.nuisance.crossfit import CrossFit, Problem
 from deconfound.nuisance.models import Ensemble
 
-MOST_ROWS = 1_000_000  # which fix a few weights to three digits
 BORROWED = 0.2  # what other arms' rows count for in an arm's weights. With none, a small arm's are noise
 
 
@@ -41,14 +40,8 @@ class Stacked:
 
 
 def stacked(fit: CrossFit, problem: Problem) -> Stacked:
-    target, t = fit.target, problem.rows.t
-    seen = np.flatnonzero(~np.isnan(target.values) & (target.weight > 0))
-    seen = seen[:: 1 + len(seen) // MOST_ROWS]
+    target, (seen, arm) = fit.target, fit.judged(problem)
     along_dose = isinstance(problem.coding, Dose) and target.role == "outcome"
-    if along_dose:  # or one outlying dose would choose the learner
-        low, high = np.quantile(t[seen], [0.005, 0.995])
-        seen = seen[(t[seen] >= low) & (t[seen] <= high)]
-    arm = t[seen].astype(int) if isinstance(problem.coding, Arms) else np.zeros(len(seen), int)
     own, values, weight = fit.held_out[:, :, seen, arm].mean(0, dtype=float), target.values[seen], target.weight[seen]
     if target.loss == "multinomial":
         weights = blend.by_likelihood(own, weight)[:, None]

@@ -6,7 +6,7 @@ confounders that regressions find. Their errors differ, so their average beats b
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import expit
@@ -21,7 +21,7 @@ from deconfound.records import saved_as
 
 # These constants were chosen by held-out loss on the tuning tables; docs/causalegm.md has the ranges tried.
 SEARCH_COST = 0.8
-PRIOR_WEIGHT, PRIOR_SPREAD = 0.35, 0.17  # of the network, before the held-out rows are seen
+PRIOR_WEIGHT, PRIOR_SPREAD = 0.35, 0.25  # of the network, before any held-out row is seen
 RAW_CELLS, RAW_COLUMNS = 40_000_000, 400  # of a raw matrix, the regressions read no more
 
 
@@ -79,57 +79,51 @@ class _OfRawValues:
         return np.concatenate([self.model.predict(self.scaler(x[b])[:, self.columns], treatments[b]) for b in blocks])
 
 
-@dataclass(frozen=True)
-class Anchor:
-    """One target's regression, and what the network's training needs to know of it."""
-
+class Anchor(NamedTuple):
     model: Model
     columns: list[int]  # that its terms use, the most used first
-    optimism: float  # its degrees of freedom beyond the linear fit's, for each row and each column that it predicts
 
     @classmethod
-    def of(cls, fits: list[Regression], rows: int, *, arms: bool = False) -> Self:
-        shrunk = [fit.regressor for fit in fits if isinstance(fit.regressor, ShrunkSplines)]
-        used = np.array([j for each in shrunk for term in each.splines.terms for j, *_ in term], int)
-        columns, counts = np.unique(used[used < len(shrunk[0].splines.low)], return_counts=True)
-        freedom = np.mean([each.factor * _freedom(each.splines) for each in shrunk])
+    def of(cls, fits: list[Regression], *, arms: bool = False) -> "Anchor":
+        found = [fit.regressor.splines for fit in fits if isinstance(fit.regressor, ShrunkSplines)]
+        used = np.array([j for splines in found for term in splines.terms for j, *_ in term], int)
+        columns, counts = np.unique(used[used < len(found[0].low)], return_counts=True)
         model = OneAgainstRest(list(fits)) if arms else fits[0]
-        return cls(model, columns[np.argsort(-counts, kind="stable")].tolist(), float(freedom / rows))
+        return cls(model, columns[np.argsort(-counts, kind="stable")].tolist())
 
-    def network_weight(self, network: np.ndarray, actual: np.ndarray, held: Sample) -> float:
-        """The posterior mean of the weight with the least squared error, from rows that the network never saw.
 
-        The regression did see them, so Mallows's correction is added to the network's side. The arrays are
-        (row, column).
-        """
-        own = self.model.predict(held.x, held.t[:, None])
-        gap, residual, weight = network - own, actual - own, held.weight[:, None] / held.weight.mean()
-        scores, information = (weight * gap * residual).sum(1), np.sum(weight * gap**2) + 1e-100
-        squares = np.sum(weight * residual**2)
-        best = (scores.sum() + self.optimism * squares) / information
-        variance = max(_variance_of_sum(scores, held.cluster) / information, squares / len(gap)) / information
-        return float(np.clip(best + (PRIOR_WEIGHT - best) * variance / (variance + PRIOR_SPREAD**2), 0, 1))
+def network_weight(
+    network: np.ndarray, anchor: np.ndarray, actual: np.ndarray, weight: np.ndarray, cluster: np.ndarray | None
+) -> float:
+    """The posterior mean of the weight with the least squared error, from (row, column) of rows that neither saw."""
+    gap, residual, weight = network - anchor, actual - anchor, weight[:, None] / weight.mean()
+    information = np.sum(weight * gap**2) + 1e-100
+    best = np.sum(weight * gap * residual) / information
+    left = residual - np.clip(best, 0, 1) * gap
+    sandwich = _variance_of_sum((weight * gap * left).sum(1), cluster) / information
+    variance = max(sandwich, np.sum(weight * left**2) / len(gap)) / information
+    return float(np.clip(best + (PRIOR_WEIGHT - best) * variance / (variance + PRIOR_SPREAD**2), 0, 1))
 
 
 def fit_anchors(sample: Sample, roles: Sequence[str]) -> dict[str, Anchor]:
     """By role. The covariates must be standardised, and the rows in random order."""
-    regress, anchors = Regressing(ShrunkSplines.fit), {}
-    anchors["outcome"] = Anchor.of(regress([sample]), int(np.sum(~np.isnan(sample.y))))
+    regress = Regressing(ShrunkSplines.fit)
+    anchors = {"outcome": Anchor.of(regress([sample]))}
     if "treatment" in roles:
         arms, targets = isinstance(sample.coding, Arms), sample.coding.target(sample.t).T.astype(float)
         alone = replace(sample, coding=Unconditional(), binary=arms)
         posed = [replace(alone, y=y, shared={}) for y in targets[len(targets) == 2 :]]
-        anchors["treatment"] = Anchor.of(regress(posed), len(sample.t), arms=arms)
+        anchors["treatment"] = Anchor.of(regress(posed), arms=arms)
     return anchors
 
 
-def fit_raw_anchors(sample: Sample, roles: Sequence[str], scaler: Scaler) -> dict[str, Anchor]:
-    """The same for covariates on any scale, in any order, and too many to copy."""
-    rng, (rows, width) = np.random.default_rng(sample.seed), sample.x.shape
-    some = sample.rows(rng.permutation(rows)[: max(2000, RAW_CELLS // max(width, 100))])
+def fit_raw_anchors(sample: Sample, rows: np.ndarray, roles: Sequence[str], scaler: Scaler) -> dict[str, Anchor]:
+    """The same on these `rows`, for covariates on any scale, in any order, and too many to copy."""
+    most = max(2000, RAW_CELLS // max(sample.x.shape[1], 100))
+    some = sample.rows(np.random.default_rng(sample.seed).permutation(rows)[:most])
     x = scaler(some.x)
     columns = screen(x, targets_of(some), RAW_COLUMNS)
     return {
-        role: Anchor(_OfRawValues(each.model, scaler, columns), columns[each.columns].tolist(), each.optimism)
+        role: Anchor(_OfRawValues(each.model, scaler, columns), columns[each.columns].tolist())
         for role, each in fit_anchors(replace(some, x=x[:, columns]), roles).items()
     }

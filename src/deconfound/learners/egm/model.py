@@ -1,6 +1,8 @@
 """A trained CausalEGM. Its forward passes run under JAX or NumPy alike, so prediction needs no JAX."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -92,25 +94,33 @@ class EGMModel:
     def decode(self, z: np.ndarray) -> np.ndarray:
         return self.scaler.inverse(decode(self.config, self.nets, z)[:, : len(self.scaler.mean)])
 
+    def weighted(self, role: str, weight: float) -> Self:
+        return replace(self, network_weights=self.network_weights | {role: weight})
+
     def predict(self, x: np.ndarray, treatments: np.ndarray) -> np.ndarray:
+        return self._anchored("outcome", self._outcome_head, x, treatments)
+
+    def treatment(self, x: np.ndarray) -> np.ndarray:
+        """Each arm's probability, or one column with the dose's expected normal score."""
+        return self._anchored("treatment", self._treatment_head, x, np.zeros((len(x), 1)))
+
+    def _outcome_head(self, x: np.ndarray, treatments: np.ndarray) -> np.ndarray:
         z, out = self.encode(x), np.empty(treatments.shape)
         for block in row_blocks(z, 50_000):
             for column, t in enumerate(treatments[block].T):
                 scaled = outcome(self.config, self.nets, z[block], self.inputs(t))
                 out[block, column] = self.offset(t) + self.y_scale * scaled.astype(float)
-        return self._anchored("outcome", expit(out) if self.config.binary else out, x, treatments)
+        return expit(out) if self.config.binary else out
 
-    def treatment(self, x: np.ndarray) -> np.ndarray:
-        """Each arm's probability, or one column with the dose's expected normal score."""
+    def _treatment_head(self, x: np.ndarray, _: np.ndarray) -> np.ndarray:
         out = treatment(self.config, self.nets, self.encode(x)).astype(float)
-        out = softmax(out, axis=1) if self.config.discrete else out
-        return self._anchored("treatment", out, x, np.zeros((len(x), 1)))
+        return softmax(out, axis=1) if self.config.discrete else out
 
-    def _anchored(self, role: str, head: np.ndarray, x: np.ndarray, treatments: np.ndarray) -> np.ndarray:
+    def _anchored(self, role: str, head: Callable, x: np.ndarray, treatments: np.ndarray) -> np.ndarray:
         if role not in self.anchors:
-            return head
-        weight = self.network_weights[role]
-        return weight * head + (1 - weight) * self.anchors[role].predict(x, treatments)
+            return head(x, treatments)
+        parts = (self.network_weights[role], head), (1 - self.network_weights[role], self.anchors[role].predict)
+        return np.asarray(sum(weight * predict(x, treatments) for weight, predict in parts if weight))
 
     def inputs(self, t: np.ndarray) -> np.ndarray:
         features = self.coding.features(t)

@@ -55,7 +55,7 @@ def paper_recipe(discrete: bool) -> Recipe:
 def tuned_recipe(rows: int, *, dose: bool = False) -> Recipe:
     size = rows / 4000  # the constants were tuned near this many rows
     # A curve asks about doses that rows did not have. There the network extrapolates better than its anchor, if it
-    # has the rows, the depth and the steps to.
+    # has the rows and the steps to.
     curve = dose and size > 1
     return Recipe(
         paper=False,
@@ -63,7 +63,7 @@ def tuned_recipe(rows: int, *, dose: bool = False) -> Recipe:
         latent_sizes=(4, 4, 4, 4),
         encoder=(32, 32),
         decoder=(16,),
-        outcome_head=(32, 32) if curve else (32,),
+        outcome_head=(32, 32),
         treatment_head=(16,),
         critics=(16,),
         steps=100 * int(np.clip(round(5 * size ** (1 if curve else 0.3)), 2, 25 if curve else 40)),

@@ -1,4 +1,4 @@
-"""Fit a CausalEGM: its anchors, then its networks, then the weights between them."""
+"""Fit a CausalEGM: its anchors, then its networks."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ from scipy.special import logit
 
 from deconfound import tasks
 from deconfound.learners.egm import network
-from deconfound.learners.egm.anchor import Anchor, fit_anchors, fit_raw_anchors
+from deconfound.learners.egm.anchor import PRIOR_WEIGHT, fit_anchors, fit_raw_anchors, network_weight
 from deconfound.learners.egm.model import Config, EGMModel, Nets
 from deconfound.learners.egm.recipe import Recipe
 from deconfound.learners.nets import layers, loop
@@ -18,7 +18,7 @@ from deconfound.learners.scaling import BLOCK_CELLS, Scaler
 CHUNK_CELLS = 4_000_000  # covariate values sent to the compiled loop at a time
 MOST_EMBEDDED = 12  # columns that enter the encoder as waves too
 FAVOUR = 0.6  # multiplies the group lasso on the columns that the outcome's anchor uses
-MOST_HELD = 5000  # rows kept from the networks
+MOST_HELD = 5000  # rows kept from training
 
 
 def _untrained(recipe: Recipe, sample: Sample, scaler: Scaler, favoured: list[int]) -> EGMModel:
@@ -92,11 +92,9 @@ def _chunk_steps(recipe: Recipe, columns: int) -> int:
 
 
 def _held_out(recipe: Recipe, sample: Sample, rng: np.random.Generator) -> np.ndarray:
-    """Rows with an outcome that are kept from the networks, in whole clusters. They choose the paper's checkpoint,
+    """Rows with an outcome that are kept from training, in whole clusters. They choose the paper's checkpoint,
     or the weight of the tuned networks: training error would favour whatever overfits most."""
     seen = rng.permutation(np.flatnonzero(~np.isnan(sample.y)))
-    if not (recipe.paper or recipe.anchor):
-        return seen[:0]
     count = min(1 + len(seen) // (10 if recipe.paper else 8), MOST_HELD)
     if sample.cluster is not None:
         order = rng.permutation(sample.cluster.max() + 1)[sample.cluster[seen]]
@@ -156,7 +154,6 @@ class _Run:
     """One sample's training."""
 
     model: EGMModel  # with the best networks so far
-    anchors: dict[str, Anchor]
     held: Sample
     first: network.State
     feed: Iterator[loop.Batch]
@@ -166,13 +163,16 @@ class _Run:
     @classmethod
     def start(cls, recipe: Recipe, sample: Sample, roles: Sequence[str], *, raw: bool) -> "_Run":
         rng, scaler = np.random.default_rng(sample.seed), Scaler.of(sample.x, soften=not recipe.paper)
-        anchors = {}
+        held = _held_out(recipe, sample, rng) if recipe.paper or (recipe.anchor and raw) else np.zeros(0, int)
+        rows, anchors = np.delete(np.arange(len(sample.y)), held), {}
         if recipe.anchor:
-            anchors = fit_raw_anchors(sample, roles, scaler) if raw else fit_anchors(sample, roles)
+            anchors = fit_raw_anchors(sample, rows, roles, scaler) if raw else fit_anchors(sample, roles)
         favoured = anchors["outcome"].columns if anchors else []
-        model, held = _untrained(recipe, sample, scaler, favoured), _held_out(recipe, sample, rng)
-        feed = _feed(recipe, sample, model, rows=np.delete(np.arange(len(sample.y)), held), favoured=favoured, rng=rng)
-        return cls(model, anchors, sample.rows(held), _first_state(recipe, sample, model, rng), feed, [])
+        model = _untrained(recipe, sample, scaler, favoured)
+        feed = _feed(recipe, sample, model, rows=rows, favoured=favoured, rng=rng)
+        models = {role: anchor.model for role, anchor in anchors.items()}
+        model = replace(model, anchors=models, network_weights=dict.fromkeys(models, PRIOR_WEIGHT))
+        return cls(model, sample.rows(held), _first_state(recipe, sample, model, rng), feed, [])
 
     def offer(self, nets: Nets, *, if_better: bool) -> None:
         entry, *rest = nets["E"]
@@ -183,18 +183,20 @@ class _Run:
             self.model, self.lowest = candidate, float(error)
 
     def finish(self) -> EGMModel:
-        model, held, weights = self.model, self.held, {}
-        for role, anchor in self.anchors.items():
-            if role == "outcome":
-                weights[role] = anchor.network_weight(model.predict(held.x, held.t[:, None]), held.y[:, None], held)
-            else:
-                weights[role] = anchor.network_weight(model.treatment(held.x), held.coding.target(held.t), held)
-        return replace(
-            model,
-            history={name: np.array([row[name] for row in self.log]) for name in self.log[0]},
-            anchors={role: anchor.model for role, anchor in self.anchors.items()},
-            network_weights=weights,
-        )
+        return replace(self.model, history={name: np.array([row[name] for row in self.log]) for name in self.log[0]})
+
+
+def _weighed(model: EGMModel, sample: Sample, held: Sample) -> EGMModel:
+    """With the networks' weights chosen on the held-out rows, which the anchors may then learn from too."""
+    for role in model.anchors:
+        ends = [model.weighted(role, weight) for weight in (1, 0)]
+        if role == "outcome":
+            (head, anchor), actual = (end.predict(held.x, held.t[:, None]) for end in ends), held.y[:, None]
+        else:
+            (head, anchor), actual = (end.treatment(held.x) for end in ends), held.coding.target(held.t)
+        model = model.weighted(role, network_weight(head, anchor, actual, held.weight, held.cluster))
+    anchors = fit_raw_anchors(sample, np.arange(len(sample.y)), list(model.anchors), model.scaler)
+    return replace(model, anchors={role: anchor.model for role, anchor in anchors.items()})
 
 
 def fit(
@@ -202,7 +204,8 @@ def fit(
 ) -> list[EGMModel]:
     """One model for each sample. Several samples, of equal width, train as one batched program.
 
-    The heads in `roles` are anchored. Unless `raw`, the covariates are standardised and the rows in random order.
+    The heads in `roles` are anchored. Unless `raw`, the covariates are standardised, the rows are in random order, and
+    the networks' weights are left for cross-fitting to choose.
     """
     recipe = replace(recipe, round_trip_rows=min(recipe.round_trip_rows, recipe.batch_size))
     runs = [_Run.start(recipe, sample, roles, raw=raw) for sample in samples]
@@ -215,4 +218,6 @@ def fit(
             # The paper keeps its best checkpoint; the tuned schedule anneals, so its last is its best.
             if done == recipe.steps or (recipe.paper and done % 500 == 0):
                 run.offer(state.model.params, if_better=recipe.paper)
+    if raw and recipe.anchor:
+        return [_weighed(run.finish(), sample, run.held) for run, sample in zip(runs, samples, strict=True)]
     return [run.finish() for run in runs]
