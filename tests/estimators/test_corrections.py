@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
+from deconfound.estimators.aipw import predictor
 from deconfound.estimators.aipw.correction import AIPW
 from deconfound.estimators.aipw.predictor import Shrinkage
 from deconfound.estimators.dose.correction import DoseCorrection
@@ -154,3 +155,17 @@ def test_one_folds_exploding_effects_are_clipped_and_all_folds_wide_ones_are_not
     clipped, raw = mean_effect(500 * (folds[0] == 0) * (rng.random(1000) < 0.1))
     assert abs(clipped - 1) < 0.1 < 2 < raw
     assert np.isclose(*mean_effect(rng.uniform(0, 500, 1000)))
+
+
+def test_one_wild_row_cannot_move_the_common_effect(monkeypatch):
+    scores = arm_scores(np.random.default_rng(0), 1000)
+    wild = replace(scores.rows, y=scores.rows.y + 1000 * (np.arange(1000) == 0))
+
+    def effect():
+        shrinkage = Shrinkage(np.zeros(2), np.ones(2), 0, False).fit(scores.outcomes, scores.propensity, wild)
+        return np.diff(shrinkage(scores.outcomes, scores.propensity)).mean()
+
+    std_error = scores.propensity.prod(1).sum() ** -0.5
+    assert within(effect(), 1, std_error)
+    monkeypatch.setattr(predictor, "_huber", lambda residual, _: residual)
+    assert not within(effect(), 1, std_error)

@@ -12,19 +12,18 @@ from sklearn.preprocessing import StandardScaler
 import deconfound as dc
 from deconfound.learners import blend
 from deconfound.learners.sample import Arms
-from deconfound.nuisance import crossfit
-from deconfound.nuisance.crossfit import cross_fit
+from deconfound.nuisance.crossfit import CrossFit, Problem, cross_fit
 from deconfound.nuisance.folds import assign_folds
 from deconfound.nuisance.preparation import prepare
 from deconfound.nuisance.stack import plan
+from deconfound.nuisance.stacking import stacked
 from deconfound.table.loading import load_study
 from deconfound.table.rows import Rows
 from deconfound.table.spec import Spec
 from tests.conftest import run
 
 
-def test_no_prediction_comes_from_a_model_trained_on_its_row(small, monkeypatch):
-    monkeypatch.setattr(crossfit, "network_weight", lambda *_: 0.5)  # like a stacking weight, it is of all rows
+def test_no_prediction_comes_from_a_model_trained_on_its_row(small):
     study = load_study(small.assign(x9=[f"level{i % 100}" for i in range(300)]), Spec("t", "y", ("x*",)), 10)
     rows, learners = study.rows, plan(dc.Stack([dc.CausalEGM(steps=100), "splines", "trees"]), study, 1)[0]
     folds = assign_folds(rows, Arms(2), False, 2, np.random.default_rng(0))
@@ -51,14 +50,33 @@ def test_folds_keep_clusters_whole_and_arms_even():
 
 def test_stacking_weights_recover_a_known_mixture():
     predictions = np.random.default_rng(0).normal(size=(3, 500))
-    weights = blend.by_squared_error(predictions, [0.7, 0.3, 0] @ predictions, np.ones(500))
+    weights = blend.by_squared_error(predictions - [0.7, 0.3, 0] @ predictions, np.ones(500))
     np.testing.assert_allclose(weights, [0.7, 0.3, 0], atol=1e-4)
 
 
 def test_a_curves_stack_favours_its_best_member():
     predictions = np.random.default_rng(0).normal(size=(3, 500))
-    weights = blend.for_extrapolation(predictions, [0.75, 0.25, 0] @ predictions, np.ones(500))
+    weights = blend.for_extrapolation(predictions - [0.75, 0.25, 0] @ predictions, np.ones(500))
     np.testing.assert_allclose(weights, [0.9, 0.1, 0], atol=1e-4)
+
+
+@pytest.mark.parametrize("arms", [2, 3])
+def test_a_learner_that_runs_wild_where_an_arm_has_no_rows_loses_its_weight(arms):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=2000)
+    chances = np.c_[np.ones((2000, arms - 1)), np.where(x > 0, 1e-6, 1)]
+    chances /= chances.sum(1, keepdims=True)
+    t, truth = rng.multinomial(1, chances).argmax(1), x[:, None] + np.arange(arms)
+    wild = truth + 10 * x.clip(0)[:, None] * (np.arange(arms) == arms - 1)  # and exact wherever it can be checked
+    rows = Rows(t.astype(float), rng.normal(truth[np.arange(2000), t], 0.1), np.ones(2000), None)
+    problem, held_out = Problem(None, rows, Arms(arms), None), np.stack([wild, rng.normal(truth, 0.05)])
+    fit = CrossFit(problem.outcome(binary=False), ["wild", "rough"], {}, held_out[None])
+
+    def error(stack):
+        return abs(np.mean(stack.predictions()[:, -1] - truth[:, -1]))
+
+    assert error(stacked(fit, problem, chances)) < 3 * 0.05 / np.sqrt(2000)
+    assert error(stacked(fit, problem)) > 3
 
 
 class Oracle(RegressorMixin, BaseEstimator):

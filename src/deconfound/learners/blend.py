@@ -17,22 +17,22 @@ def _nonnegative(gram: np.ndarray, moment: np.ndarray) -> np.ndarray:
     return nnls(root[:, None] * axes.T, (axes.T @ moment) / root, maxiter=1000)[0]
 
 
-def by_squared_error(predictions: np.ndarray, target: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """The convex combination of the rows of `predictions` that has the least squared error."""
-    errors = (predictions - target) * np.sqrt(weight)
+def by_squared_error(errors: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """The convex combination of the learners, a row of `errors` for each, that has the least squared error."""
+    errors = errors * np.sqrt(weight)
     gram = errors @ errors.T
     # Minimising w'Gw over the simplex is this non-negative problem, rescaled.
     shares = _nonnegative(gram / (np.diag(gram).min() + 1e-300) + 1, np.ones(len(gram)))
     return _tidy(shares)
 
 
-def for_extrapolation(predictions: np.ndarray, target: np.ndarray, weight: np.ndarray) -> np.ndarray:
+def for_extrapolation(errors: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Weights for a curve, which asks about doses that rows did not have.
 
     Squared error rewards a weaker learner for noise that cancels the others' row by row. A curve averages
     that noise away and keeps the learner's bias, so the shares are squared, which favours the best.
     """
-    return _tidy(by_squared_error(predictions, target, weight) ** 2)
+    return _tidy(by_squared_error(errors, weight) ** 2)
 
 
 def by_likelihood(chances: np.ndarray, weight: np.ndarray) -> np.ndarray:

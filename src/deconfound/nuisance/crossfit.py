@@ -12,12 +12,11 @@ import numpy as np
 
 from deconfound import tasks
 from deconfound.errors import DeconfoundError
-from deconfound.learners.egm.anchor import network_weight
 from deconfound.learners.egm.model import EGMModel
 from deconfound.learners.features import Features
 from deconfound.learners.learner import Learner, OneAgainstRest
 from deconfound.learners.nets.device import on_accelerator
-from deconfound.learners.sample import Arms, Coding, Dose, Model, Sample, Unconditional, each_arm
+from deconfound.learners.sample import Arms, Coding, Model, Sample, Unconditional, each_arm
 from deconfound.nuisance.folds import training_rows
 from deconfound.nuisance.models import Fitted, TreatmentHead
 from deconfound.table.design import Design
@@ -25,7 +24,6 @@ from deconfound.table.mapping import over_rows
 from deconfound.table.rows import Rows
 
 WORD_ROWS = 50_000  # enough to find any word that is common enough to confound
-JUDGED_ROWS = 1_000_000  # which fix a few weights to three digits
 SEEDS = 2**31 - 1  # LightGBM's are 32-bit
 
 
@@ -71,16 +69,6 @@ class CrossFit:
     learners: list[str]
     models: dict[tuple[int, int], list[Fitted]]  # by (repeat, fold), then learner
     held_out: np.ndarray  # (repeat, learner, row, arm); without arms, one column at the treatment received
-
-    def judged(self, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
-        """The rows by which learners are compared, and the column of `held_out` that each of them received."""
-        target, t = self.target, problem.rows.t
-        seen = np.flatnonzero(~np.isnan(target.values) & (target.weight > 0))
-        seen = seen[:: 1 + len(seen) // JUDGED_ROWS]
-        if isinstance(problem.coding, Dose) and target.role == "outcome":  # or one outlying dose would decide
-            low, high = np.quantile(t[seen], [0.005, 0.995])
-            seen = seen[(t[seen] >= low) & (t[seen] <= high)]
-        return seen, t[seen].astype(int) if isinstance(problem.coding, Arms) else np.zeros(len(seen), int)
 
 
 def _learn_words(features: Features, design: Design, sample: Sample, index: np.ndarray) -> Features:
@@ -216,28 +204,6 @@ def _apart(models: list[Fitted]) -> list[Fitted]:
     return [m.weighted(1) if m.anchored else m for m in models] + [m.weighted(0) for m in models if m.anchored]
 
 
-def _joined(fit: CrossFit, problem: Problem) -> CrossFit:
-    """Put them together again, weighed on the held-out rows of all folds.
-
-    Rows set aside within a fold would be too few, and would not show how the anchor errs on rows that it never saw.
-    """
-    count, target, (seen, own) = len(fit.learners), fit.target, fit.judged(problem)
-    models, held_out = {key: each[:count] for key, each in fit.models.items()}, fit.held_out
-    anchored = [m for m, model in enumerate(next(iter(models.values()))) if model.anchored]
-    cluster = None if problem.rows.cluster is None else problem.rows.cluster[seen]
-    for apart, m in enumerate(anchored, count):
-        parts, actual = held_out[:, [m, apart]][:, :, seen].mean(0, dtype=float), target.values[seen, None]
-        if target.loss == "multinomial":
-            actual = np.eye(parts.shape[2])[own]
-        else:
-            parts = parts[:, np.arange(len(seen)), own, None]
-        weight = network_weight(parts[0], parts[1], actual, target.weight[seen], cluster)
-        held_out[:, m] = weight * held_out[:, m] + (1 - weight) * held_out[:, apart]
-        for each in models.values():
-            each[m] = each[m].weighted(weight)
-    return replace(fit, models=models, held_out=held_out[:, :count])
-
-
 def cross_fit(
     learners: Sequence[Learner],
     targets: Sequence[Target],
@@ -247,9 +213,8 @@ def cross_fit(
     rng: np.random.Generator,
     n_jobs: int | None,
 ) -> list[CrossFit]:
-    """`folds` is (repeat, row)."""
+    """`folds` is (repeat, row). An anchored CausalEGM comes in two parts, which stacking puts together."""
     allowed = [folds[repeat] != fold for repeat, fold in _keys(folds)]
     models = fit_learners(learners, targets, problem, allowed, rng=rng, n_jobs=n_jobs)
     models = [[_apart(fold) for fold in target] for target in models]
-    fits = predict_folds(learners, targets, problem, models, folds=folds, n_jobs=n_jobs)
-    return [_joined(fit, problem) for fit in fits]
+    return predict_folds(learners, targets, problem, models, folds=folds, n_jobs=n_jobs)

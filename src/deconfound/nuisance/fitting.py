@@ -131,11 +131,13 @@ def fit_nuisance(study: Study, learners: list[Learner], *, folds: int, repeats: 
     if not study.design.shape[1]:  # there are only the arms' means to learn
         learners = [built_in("linear")]
     if lender := study.lender:
-        assigned, treatment = lender.folds, [lender.treatment]
+        assigned, known = lender.folds, lender.treatment
     else:
         assigned = np.array([assign_folds(problem.rows, problem.coding, binary, folds, rng) for _ in range(repeats)])
-        treatment = [known_treatment(problem, assigned)] if experiment else []
-    targets = [problem.outcome(binary=binary)] + ([] if treatment else [problem.treatment()])
-    fits = [stacked(fit, problem) for fit in cross_fit(learners, targets, problem, assigned, rng=rng, n_jobs=n_jobs)]
+        known = known_treatment(problem, assigned) if experiment else None
+    targets = [problem.outcome(binary=binary)] + ([] if known else [problem.treatment()])
+    fits = cross_fit(learners, targets, problem, assigned, rng=rng, n_jobs=n_jobs)
+    treatment = known or stacked(fits[1], problem)
+    outcome = stacked(fits[0], problem, treatment.predictions() if study.outline.treatment.levels else None)
     response = response_weights(problem, study.rows.observed, assigned, rng=rng, n_jobs=n_jobs)
-    return Nuisance(prepared, assigned, fits[0], (fits + treatment)[1], response, inflation_of(study))
+    return Nuisance(prepared, assigned, outcome, treatment, response, inflation_of(study))

@@ -1,15 +1,20 @@
 """Weigh a target's learners by their held-out loss (van der Laan, Polley and Hubbard, "Super Learner")."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
+from deconfound.inference.peers import SCARCE
 from deconfound.learners import blend
-from deconfound.learners.sample import Dose
+from deconfound.learners.egm.anchor import network_weight
+from deconfound.learners.sample import Arms, Dose
 from deconfound.nuisance.crossfit import CrossFit, Problem
 from deconfound.nuisance.models import Ensemble
 
 BORROWED = 0.2  # what other arms' rows count for in an arm's weights. With none, a small arm's are noise
+JUDGED_ROWS = 1_000_000  # which fix a few weights to three digits
+UNSEEN = 0.05  # what an extrapolated effect counts for beside a residual. From 0.01 to 0.1 did alike in simulations
 
 
 @dataclass(frozen=True)
@@ -39,16 +44,85 @@ class Stacked:
         return used, np.r_[self.weights.mean(1)[used], splits]
 
 
-def stacked(fit: CrossFit, problem: Problem) -> Stacked:
-    target, (seen, arm) = fit.target, fit.judged(problem)
+def _judged(fit: CrossFit, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """The rows by which learners are compared, and the column of `held_out` that each of them received."""
+    target, t = fit.target, problem.rows.t
+    seen = np.flatnonzero(~np.isnan(target.values) & (target.weight > 0))
+    seen = seen[:: 1 + len(seen) // JUDGED_ROWS]
+    if isinstance(problem.coding, Dose) and target.role == "outcome":  # or one outlying dose would decide
+        low, high = np.quantile(t[seen], [0.005, 0.995])
+        seen = seen[(t[seen] >= low) & (t[seen] <= high)]
+    return seen, t[seen].astype(int) if isinstance(problem.coding, Arms) else np.zeros(len(seen), int)
+
+
+class _Extrapolated(NamedTuple):
+    """Where a row has no peers in an arm: how far each learner's effect of that arm strays from its usual one.
+
+    Residuals cannot tell a learner that extrapolates wildly from one that does not, yet the estimate rests on it. So
+    these gaps count as errors, lightly: they decide only among learners that predict about as well.
+    """
+
+    gaps: np.ndarray  # (learner, case)
+    rows: np.ndarray  # of the cases
+
+    @classmethod
+    def of(cls, fit: CrossFit, seen: np.ndarray, chances: np.ndarray | None) -> "_Extrapolated":
+        gaps, rows = [np.zeros((fit.held_out.shape[1], 0))], [seen[:0]]
+        if chances is not None:
+            chances, weight = chances[seen].clip(1e-9, 1 - 1e-9), fit.target.weight[seen]
+            scarce = SCARCE * chances < np.average(chances, 0, weight)
+            for arm in np.flatnonzero(scarce.any(0)):
+                chance = chances[:, arm]
+                others = np.delete(chances, arm, 1)
+                contrast = np.insert(-others / others.sum(1, keepdims=True), arm, 1, 1)
+                effects = np.stack([(each[:, seen].mean(0) * contrast).sum(1) for each in fit.held_out.swapaxes(0, 1)])
+                usual = np.average(effects, 1, weight * chance * (1 - chance))
+                gaps.append(effects[:, scarce[:, arm]] - usual[:, None])
+                rows.append(seen[scarce[:, arm]])
+        return cls(np.hstack(gaps), np.concatenate(rows))
+
+
+def _joined(fit: CrossFit, problem: Problem, chances: np.ndarray | None) -> CrossFit:
+    """Put each CausalEGM's networks and anchor together, weighed on the held-out rows of all folds.
+
+    Rows set aside within a fold would be too few, and would not show how the anchor errs on rows that it never saw.
+    """
+    count, target, held_out = len(fit.learners), fit.target, fit.held_out
+    if held_out.shape[1] == count:
+        return fit
+    models, (seen, own) = {key: each[:count] for key, each in fit.models.items()}, _judged(fit, problem)
+    anchored = [m for m, model in enumerate(next(iter(models.values()))) if model.anchored]
+    beyond = _Extrapolated.of(fit, seen, chances)
+    weight = np.r_[target.weight[seen], UNSEEN * target.weight[beyond.rows]]
+    cluster = None if problem.rows.cluster is None else problem.rows.cluster[np.r_[seen, beyond.rows]]
+    for apart, m in enumerate(anchored, count):
+        parts = held_out[:, [m, apart]][:, :, seen].mean(0, dtype=float)
+        if target.loss == "multinomial":
+            actual = np.eye(parts.shape[2])[own]
+        else:
+            parts = np.c_[parts[:, np.arange(len(seen)), own], beyond.gaps[[m, apart]]][..., None]
+            actual = np.r_[target.values[seen], np.zeros(len(beyond.rows))][:, None]
+        share = network_weight(parts[0], parts[1], actual, weight, cluster)
+        held_out[:, m] = share * held_out[:, m] + (1 - share) * held_out[:, apart]
+        for each in models.values():
+            each[m] = each[m].weighted(share)
+    return replace(fit, models=models, held_out=held_out[:, :count])
+
+
+def stacked(fit: CrossFit, problem: Problem, chances: np.ndarray | None = None) -> Stacked:
+    """An outcome's stack is also given each row's `chances` of the arms, to know where its learners extrapolate."""
+    fit = _joined(fit, problem, chances)
+    target, (seen, arm) = fit.target, _judged(fit, problem)
     along_dose = isinstance(problem.coding, Dose) and target.role == "outcome"
     own, values, weight = fit.held_out[:, :, seen, arm].mean(0, dtype=float), target.values[seen], target.weight[seen]
     if target.loss == "multinomial":
         weights = blend.by_likelihood(own, weight)[:, None]
         return Stacked(fit, weights, np.average(-np.log(np.r_[own, weights.T @ own].clip(1e-9)), 1, weight))
     weigh = blend.for_extrapolation if along_dose else blend.by_squared_error
+    beyond = _Extrapolated.of(fit, seen, chances)
+    errors, unseen = np.c_[own - values, beyond.gaps], UNSEEN * target.weight[beyond.rows]
     columns = range(fit.held_out.shape[3])
-    weights = np.stack([weigh(own, values, weight * np.where(arm == k, 1, BORROWED)) for k in columns], 1)
+    weights = np.stack([weigh(errors, np.r_[weight * np.where(arm == k, 1, BORROWED), unseen]) for k in columns], 1)
     return Stacked(
         fit, weights, np.average((np.vstack([own, (own * weights[:, arm]).sum(0)]) - values) ** 2, 1, weight)
     )

@@ -17,9 +17,24 @@ from deconfound.nuisance.units import Units
 from deconfound.records import saved_as
 from deconfound.table.rows import Rows
 
+HUBER = 3  # -log 0.05: the deviation bound then holds with a chance of 95%
+
 
 def _link(outcomes: np.ndarray, binary: bool) -> np.ndarray:
     return logit(outcomes.clip(1e-6, 1 - 1e-6)) if binary else outcomes
+
+
+def _huber(residual: np.ndarray, lever: np.ndarray) -> np.ndarray:
+    """Draw in the residuals that would decide a regression by themselves.
+
+    The bound b on a row's score s solves sum(min(s, b)²) = HUBER b² (Wang, Zheng, Zhou and Zhou, "A New Principle for
+    Tuning-Free Huber Regression"). So it touches only rows that hold a third of the scores' variance each.
+    """
+    scores = np.abs(residual * lever)
+    squares = np.sort(scores)[::-1] ** 2
+    below = np.cumsum(squares[::-1])[::-1][:HUBER]  # what is left after clipping none, one or two rows
+    bound = np.sqrt(np.min(below / (HUBER - np.arange(len(below)))))
+    return residual * np.minimum(1, bound / (scores + 1e-300))
 
 
 @saved_as("effect shrinkage")
@@ -67,6 +82,7 @@ class Shrinkage:
         treated = np.arange(outcomes.shape[1]) != control
         # The R-learner's regression: of the outcome's residual on the assignment's, and on that times the CATE.
         assignment = (np.eye(len(treated))[arm] - propensity[seen])[:, treated] * root[:, None]
+        residual = _huber(residual, np.linalg.norm(assignment, axis=1))
         effects = (linked - linked[:, [control]])[:, treated]
         centre = (assignment**2 * effects).sum(0) / (assignment**2).sum(0)
         design, some = np.hstack([assignment, assignment * (effects - centre)]), rows.only(seen)
