@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from deconfound.errors import DeconfoundError
+from deconfound.garbage import seldom_collected
 
 if TYPE_CHECKING:
     from deconfound import datasets
@@ -54,7 +55,8 @@ def __getattr__(name: str) -> Any:
     if name == "datasets":
         return import_module("deconfound.datasets")
     if name in _HOMES:
-        return getattr(import_module(f"deconfound.{_HOMES[name]}"), name)
+        with seldom_collected():
+            return getattr(import_module(f"deconfound.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'deconfound' has no attribute {name!r}")
 
 

@@ -12,6 +12,7 @@ from deconfound.analysis import Analysis
 from deconfound.decisions.plan import Plan
 from deconfound.errors import DeconfoundError
 from deconfound.family import Family
+from deconfound.garbage import seldom_collected
 from deconfound.report.wording import sentence
 from deconfound.result import Result
 from deconfound.result.policy import Policy
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from deconfound import CausalEGM, Matching, Stack
 
 
+@seldom_collected()
 def estimate(
     data: Any,
     treatment: str,

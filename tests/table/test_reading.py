@@ -269,7 +269,7 @@ def test_new_rows_are_checked_against_the_training_rows(data, caplog):
     usual = data[data["x1"].abs() < 0.5][:3]
     odd = result.individual_effects(usual.assign(x4=["01", "new", "01"], x1=[0, 0, 50]))
     assert (odd["supported"].tolist(), odd["estimate"].notna().all()) == ([True, False, False], True)
-    assert "1 new rows have a value of 'x4' that training never saw ('new')" in caplog.text
+    assert "1 new rows have a value of 'x4' that the model has not learned ('new')" in caplog.text
     assert "1 new rows have a value of 'x1' far outside" in caplog.text
     for name, factor in (("x2", 100), ("x2", 0.01), ("x1", 100), ("x1", 0.01)):
         with pytest.raises(dc.DeconfoundError, match=f"'{name}' is on another scale"):

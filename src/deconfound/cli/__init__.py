@@ -5,11 +5,10 @@ import gc
 
 from deconfound.cli.commands import app
 from deconfound.cli.terminal import guarded
+from deconfound.garbage import seldom_collected
 
 
 def main() -> None:
-    # Importing JAX and SciPy makes a great many objects and no garbage. Scanning them would cost a second.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
-    with guarded():
+    atexit.register(gc.freeze)  # or the exit would scan every object of JAX and SciPy
+    with seldom_collected(), guarded():
         app(prog_name="deconfound", windows_expand_args=False)  # * stands for columns here, not for files

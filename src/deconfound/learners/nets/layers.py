@@ -31,7 +31,10 @@ def init(rng: np.random.Generator, sizes: Sequence[int], *, normalised: bool = F
 def activate(h: Array, activation: str) -> Array:
     xp = h.__array_namespace__()
     if activation == "silu":
-        return 0.5 * h * (1 + xp.tanh(0.5 * h))
+        out = xp.tanh(half := 0.5 * h)
+        out += 1  # in place, under NumPy
+        out *= half
+        return out
     if activation == "tanh":
         return xp.tanh(h)
     return xp.where(h > 0, h, NEGATIVE_SLOPE[activation] * h)
@@ -53,7 +56,8 @@ def forward(net: Net, x: Array, activation: str, dropout: Array | None = None) -
         if "gain" in layer:
             x = x - x.mean(-2, keepdims=True)
             x = x * layer["gain"] * ((x * x).mean(-2, keepdims=True) + 1e-3) ** -0.5
-        x = activate(x + layer["b"][None], activation)
+        x += layer["b"][None]
+        x = activate(x, activation)
         if dropout is not None:
             x = x * dropout[depth]
     return x @ net[-1]["w"] + net[-1]["b"][None]
@@ -65,7 +69,8 @@ def forward_with_shortcut(net: Net, x: Array, activation: str) -> Array:
     Linear maps are then easy to learn, and every use of an input still passes through one row of
     the first layer, where the group lasso can remove it.
     """
-    first = x @ net[0]["w"] + net[0]["b"][None]
+    first = x @ net[0]["w"]
+    first += net[0]["b"][None]
     hidden = net[1]["w"].shape[0]
     out = forward(net[1:], activate(first[:, :hidden], activation), activation)
     return out + first[:, hidden:] if first.shape[1] > hidden else out

@@ -38,7 +38,7 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "unanswered": "{rows:,} values of {name!r} are labelled as refused, unknown or the like, and were read as missing. "
     "To keep them, say missing={{{name!r}: []}}.",
     "unit": "The {role} {name!r} is measured in {unit}.",
-    "unseen_levels": "{rows:,} new rows have a value of {name!r} that training never saw" + SCORED,
+    "unseen_levels": "{rows:,} new rows have a value of {name!r} that the model has not learned" + SCORED,
     "wild_values": "A few values of {names:list} lie so far from the rest that they were drawn in, keeping their "
     "order. If they are codes for a missing value, name them in `missing`.",
 }
