@@ -56,7 +56,7 @@ def test_stacking_weights_recover_a_known_mixture():
 
 def test_a_curves_stack_favours_its_best_member():
     predictions = np.random.default_rng(0).normal(size=(3, 500))
-    weights = blend.for_extrapolation(predictions - [0.75, 0.25, 0] @ predictions, np.ones(500))
+    weights = blend.for_extrapolation(blend.by_squared_error(predictions - [0.75, 0.25, 0] @ predictions, np.ones(500)))
     np.testing.assert_allclose(weights, [0.9, 0.1, 0], atol=1e-4)
 
 

@@ -26,13 +26,13 @@ def by_squared_error(errors: np.ndarray, weight: np.ndarray) -> np.ndarray:
     return _tidy(shares)
 
 
-def for_extrapolation(errors: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Weights for a curve, which asks about doses that rows did not have.
+def for_extrapolation(shares: np.ndarray) -> np.ndarray:
+    """From the shares with the least squared error, those for a curve, which asks about doses that rows did not have.
 
     Squared error rewards a weaker learner for noise that cancels the others' row by row. A curve averages
     that noise away and keeps the learner's bias, so the shares are squared, which favours the best.
     """
-    return _tidy(by_squared_error(errors, weight) ** 2)
+    return _tidy(shares**2)
 
 
 def by_likelihood(chances: np.ndarray, weight: np.ndarray) -> np.ndarray:

@@ -44,12 +44,16 @@ class Stacked:
         return used, np.r_[self.weights.mean(1)[used], splits]
 
 
+def _along_dose(fit: CrossFit, problem: Problem) -> bool:
+    return isinstance(problem.coding, Dose) and fit.target.role == "outcome"
+
+
 def _judged(fit: CrossFit, problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     """The rows by which learners are compared, and the column of `held_out` that each of them received."""
     target, t = fit.target, problem.rows.t
     seen = np.flatnonzero(~np.isnan(target.values) & (target.weight > 0))
     seen = seen[:: 1 + len(seen) // JUDGED_ROWS]
-    if isinstance(problem.coding, Dose) and target.role == "outcome":  # or one outlying dose would decide
+    if _along_dose(fit, problem):  # or one outlying dose would decide
         low, high = np.quantile(t[seen], [0.005, 0.995])
         seen = seen[(t[seen] >= low) & (t[seen] <= high)]
     return seen, t[seen].astype(int) if isinstance(problem.coding, Arms) else np.zeros(len(seen), int)
@@ -103,6 +107,8 @@ def _joined(fit: CrossFit, problem: Problem, chances: np.ndarray | None) -> Cros
             parts = np.c_[parts[:, np.arange(len(seen)), own], beyond.gaps[[m, apart]]][..., None]
             actual = np.r_[target.values[seen], np.zeros(len(beyond.rows))][:, None]
         share = network_weight(parts[0], parts[1], actual, weight, cluster)
+        if _along_dose(fit, problem):
+            share = float(blend.for_extrapolation(np.array([share, 1 - share]))[0])
         held_out[:, m] = share * held_out[:, m] + (1 - share) * held_out[:, apart]
         for each in models.values():
             each[m] = each[m].weighted(share)
@@ -113,16 +119,15 @@ def stacked(fit: CrossFit, problem: Problem, chances: np.ndarray | None = None) 
     """An outcome's stack is also given each row's `chances` of the arms, to know where its learners extrapolate."""
     fit = _joined(fit, problem, chances)
     target, (seen, arm) = fit.target, _judged(fit, problem)
-    along_dose = isinstance(problem.coding, Dose) and target.role == "outcome"
     own, values, weight = fit.held_out[:, :, seen, arm].mean(0, dtype=float), target.values[seen], target.weight[seen]
     if target.loss == "multinomial":
         weights = blend.by_likelihood(own, weight)[:, None]
         return Stacked(fit, weights, np.average(-np.log(np.r_[own, weights.T @ own].clip(1e-9)), 1, weight))
-    weigh = blend.for_extrapolation if along_dose else blend.by_squared_error
     beyond = _Extrapolated.of(fit, seen, chances)
     errors, unseen = np.c_[own - values, beyond.gaps], UNSEEN * target.weight[beyond.rows]
-    columns = range(fit.held_out.shape[3])
-    weights = np.stack([weigh(errors, np.r_[weight * np.where(arm == k, 1, BORROWED), unseen]) for k in columns], 1)
+    by_arm = (np.r_[weight * np.where(arm == k, 1, BORROWED), unseen] for k in range(fit.held_out.shape[3]))
+    weights = np.stack([blend.by_squared_error(errors, each) for each in by_arm], 1)
+    weights = blend.for_extrapolation(weights) if _along_dose(fit, problem) else weights
     return Stacked(
         fit, weights, np.average((np.vstack([own, (own * weights[:, arm]).sum(0)]) - values) ** 2, 1, weight)
     )
