@@ -88,11 +88,14 @@ def recalibrated(groups: np.ndarray, weight: np.ndarray, index: np.ndarray, even
     the Generalized Mundlak Estimator"): 0 or 1 in a group where all had the same.
     """
     log_odds, slope = np.full(len(event), logit(np.average(event, weights=weight))), 0.0
+    for level in groups.T:  # groups where all had the same start at their end, which is a dozen of Newton's steps away
+        for side, others in ((1, 1 - event), (-1, event)):
+            log_odds[(np.bincount(level, others) == 0)[level]] = side * CERTAIN
     for _ in range(25):
         chance = expit(log_odds)
         variance = chance * (1 - chance)
         fixed = FixedEffects(groups, weight * variance)
-        working = ((event - chance) / variance).clip(-30, 30)
+        working = (event - chance) / variance
         left, varying = fixed.within(np.c_[working, index]).T
         lever = fixed.weight * varying
         change = (lever @ left + SLOPE_PRECISION * (1 - slope)) / (lever @ varying + SLOPE_PRECISION)

@@ -73,7 +73,7 @@ class Features:
 
 
 def look_up(table: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    return table[np.minimum(numbers.astype(np.int32), len(table) - 1)]
+    return table.take(np.minimum(numbers.astype(np.intp), len(table) - 1), 0)
 
 
 def _less(targets: np.ndarray, x: np.ndarray, columns: np.ndarray) -> np.ndarray:

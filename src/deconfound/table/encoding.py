@@ -109,7 +109,8 @@ class Covariate:
         """`settled` says that the column's codes for missing were declared, so that none is looked for."""
         found = cls(name, style, [], [], None)
         if style == parsing.LEVELS:
-            missing, found = parsing.levels(column)[0] < 0, found.with_levels(column)
+            found = found.with_levels(column)
+            missing = found.codes(column, style) == -1
         elif style == parsing.VECTOR:
             matrix = parsing.vectors(name, column)
             missing = np.isnan(matrix).all(1)
