@@ -15,7 +15,8 @@ METRICS = ["rmse", "mape", "slope"]
 
 
 def frame(table):
-    return pd.DataFrame(runner.read(table))
+    """Rows with no commit were measured for the first release."""
+    return pd.DataFrame([{"commit": "4b1f1ac"} | row for row in runner.read(table)])
 
 
 def cell(value):
@@ -186,7 +187,7 @@ def matching(*experiments):
         ["experiment", "method"], sort=False
     ):
         part = part.dropna(axis=1, how="all").drop(
-            columns=["experiment", "method", "seed", *["seconds"] * (experiment != "engine")]
+            columns=["experiment", "method", "seed", "commit", *["seconds"] * (experiment != "engine")]
         )
         name = f"{experiment}: {method}" if len(experiments) > 1 else method
         rows[name] = {
@@ -241,10 +242,9 @@ def contest_table(folder):
 
 
 def commits():
-    """Rows with no commit were measured for the first release, or are a peer's."""
     rows = {}
     for path in sorted(runner.RESULTS.glob("*.jsonl")):
-        results = frame(path.stem).reindex(columns=["commit"]).fillna("4b1f1ac")
+        results = frame(path.stem)[["commit"]]
         rows[f"`{path.name}`"] = {
             "runs, by commit": ", ".join(f"{n:,} at {c}" for (c,), n in results.value_counts().items())
         }
@@ -256,7 +256,7 @@ def scale(design):
     for (n, p, method), part in frame("scale").query("design == @design").groupby(["rows", "columns", "method"]):
         row = {"draws": len(part)} | part[["seconds", "gigabytes", "error"]].mean().to_dict()
         row |= {"SE": part["std_error"].mean(), "covered": count(part["covered"])} if design == "binary" else {}
-        row["commit"] = part.reindex(columns=["commit"])["commit"].fillna("4b1f1ac").iloc[0]
+        row["commit"] = part["commit"].iloc[0]
         name = "`CausalEGM`, mapped" if method == "mapped" else f"`{method}`"
         rows[f"{n:,} x {p:,}, {name}"] = {"seconds": "gave out"} if part["gave_out"].any() else row
     return markdown(rows)

@@ -89,7 +89,7 @@ def cases():
     sizes += [("hirano_imbens", 10_000, columns, draws) for columns, draws in {50: 3, 1000: 2, 10_000: 1}.items()]
     plan = [(*size, "auto") for size in sizes]
     plan += [("binary", 5_000_000, 177, 1, "auto"), ("hirano_imbens", 50_000, 50_000, 1, "mapped")]
-    plan += [(d, n, p, 3 if n * p < 10**6 else 1, method) for method in ("egm", *CURVES) for d, n, p, _ in sizes]
+    plan += [(d, n, p, 3 if n * p < 10**6 else 1, method) for method in CURVES for d, n, p, _ in sizes]
     return [
         {"design": design, "rows": rows, "columns": columns, "method": method, "seed": seed}
         for design, rows, columns, draws, method in plan

@@ -134,6 +134,21 @@ def feature(table, options, bench):
     return {"ours": bench.python(ESTIMATE.format(options) + "r.summary()", bench.file(table, "parquet"))}
 
 
+def dask(bench):
+    """Two worker processes on this machine, beside threads."""
+    path, code = bench.file("1,000,000 x 10", "parquet"), ESTIMATE.format("") + "say(estimate=r.estimate)"
+    cluster = "import distributed, joblib; client = distributed.Client(n_workers=2, threads_per_worker=1, "
+    cluster += "dashboard_address=None); joblib.parallel_config('dask')\n"
+    return {"ours": bench.python(cluster + code + "; client.close()", path), "threads": bench.python(code, path)}
+
+
+def groups(bench):
+    """Beside the same table without them. A first run compiles."""
+    paths = [bench.file(table, "parquet") for table in ("1,000,000 in 100,000 groups", "1,000,000 x 10")]
+    runs = [[bench.python(ESTIMATE.format("") + "r.summary()", path) for path in paths] for _ in range(2)]
+    return dict(zip(("ours", "without groups"), runs[-1], strict=True))
+
+
 def questions(table, kind, bench):
     code = "".join(f"step({call!r}, lambda: r.{call})\n" for call in QUESTIONS[kind].split())
     return {"ours": bench.python(ESTIMATE.format("") + code, bench.file(table, "parquet"), once=True)}
@@ -205,8 +220,8 @@ WORK = QUICK | {
     "new-rows-tall": partial(new_rows_of, "100,000 x 50"),
     "wide": partial(feature, "2,000 x 5,000", ""),
     "levels": partial(feature, "50,000 with many levels", ""),
-    "million": partial(feature, "1,000,000 x 10", ""),
-    "million-groups": partial(feature, "1,000,000 in 100,000 groups", ""),
+    "million-groups": groups,
+    "million-dask": dask,
     "text": partial(feature, "20,000 with text", ""),
     "survival": partial(feature, "20,000 with survival times", "time='days', horizon=365"),
     "blanks": partial(feature, "20,000 with blanks", ""),
@@ -237,6 +252,8 @@ def _beside(name, ours, peer):
     text = f"{name} {over}{peer['seconds']:.3g} s ({under}{peer['ratio']:.2f})"
     if "matches" in ours:
         text += ", the same matches" if ours["matches"] == peer["matches"] else ", other matches"
+    if "estimate" in ours:
+        text += ", the same estimate" if ours["estimate"] == peer["estimate"] else ", another estimate"
     return text
 
 

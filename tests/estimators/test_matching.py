@@ -140,6 +140,9 @@ def test_networks_match_without_the_outcome_or_the_row_order(small, method):
     data = small.assign(name=np.arange(300))
     result = run(data, method=method, id="name")
     assert within(result.estimate, 1, result.std_error)
+    steps = {step.code for step in result._analysis.answer.steps}
+    assert "matches_modelled" in steps
+    assert ("matches_corrected" in steps) == (method == "propensity-net")  # only a score leaves covariates far apart
     other = run(data.assign(y=data["y"].to_numpy()[::-1]).sample(frac=1, random_state=0), method=method, id="name")
     pd.testing.assert_frame_equal(
         *(r.matches.sort_values(["unit", "match"], ignore_index=True) for r in (result, other))

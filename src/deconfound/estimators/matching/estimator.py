@@ -163,7 +163,9 @@ def _fit(method: Matching, study: Study, n_jobs: int | None) -> Fit:
     tasks.report("Matching", 0.6)
 
     offset = offsets(study, whole_model=_correction(method) == "model", n_jobs=n_jobs)
-    y, linear = rows.y - offset.values[everyone, arm], bool(method.bias_correction) and offset.model is None
+    # Rows with one score differ widely in their covariates, so there the regression also takes what the model leaves.
+    linear = bool(method.bias_correction) and (offset.model is None or space.is_score)
+    y = rows.y - offset.values[everyone, arm]
     slopes, added = _trends(matched, rest, x, y) if linear else (np.zeros((x.shape[1], 2)), np.zeros(len(x)))
     trend = x @ slopes
     in_outcome, in_trend = local_differences(sites, y, trend[everyone, arm])
@@ -208,7 +210,8 @@ def _fit(method: Matching, study: Study, n_jobs: int | None) -> Fit:
         binary=binary,
         model=offset.model,
     )
-    steps = _steps(method, by_model=offset.model is not None) + design_steps(study, blanks_corrected=offset.blanks)
+    steps = _steps(method, by_model=offset.model is not None, linear=linear)
+    steps += design_steps(study, blanks_corrected=offset.blanks)
     findings = assumed(study) + _shortfalls(matched, method, asking)
     return Fit(
         Answer([matched.means()], crude(outline, rows), steps, findings),
@@ -221,12 +224,12 @@ def _fit(method: Matching, study: Study, n_jobs: int | None) -> Fit:
     )
 
 
-def _steps(method: Matching, *, by_model: bool) -> list[Finding]:
+def _steps(method: Matching, *, by_model: bool, linear: bool) -> list[Finding]:
     on = "the standardised covariates" if method.on is None else type(method.on).__name__
     steps = [finding("matched", k=int(method.k), replace=bool(method.replace), on=on)]
     steps += [] if method.caliper is None else [finding("caliper", caliper=float(method.caliper))]
     steps += [finding("matched_exactly", names=list(_exact(method)))] * bool(method.exact)
-    steps += [finding("matches_modelled" if by_model else "matches_corrected")] * bool(method.bias_correction)
+    steps += [finding("matches_modelled")] * by_model + [finding("matches_corrected")] * linear
     return [*steps, finding("matching_variance", variance=method.variance)]
 
 

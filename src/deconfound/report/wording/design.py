@@ -17,8 +17,8 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "aipw_unbounded": "The estimator was augmented inverse probability weighting (Robins et al. 1994), with weights "
     "normalised in each arm.",
     "experiment_variance": "The variance was that of the influence function, corrected for leverage.",
-    "matches_modelled": "Remaining differences were corrected by a stack of splines, trees and ridge regression, with "
-    "5-fold cross-fitting, whose learners' disagreement was added to the variance.",
+    "matches_modelled": "Differences within matches were corrected by a cross-fitted stack of splines, trees and ridge "
+    "regression, whose learners' disagreement was added to the variance.",
     "controls_failed": "A negative control failed: the treatment appears to affect {names:list}, which it cannot have "
     "caused. Some confounding remains, and may bias this estimate too.",
     "controls_passed": "No effect was found on {names:list}, which the treatment cannot have caused. That does not "
