@@ -34,7 +34,7 @@ TABLES = {
     ),
     "orangejuice": ("orangejuice/orangejuice.csv.gz", "logprice", "logmove", "store week brand feat deal logrival"),
 }
-DRAWS = 40
+DRAWS = 100
 _table = cache(pd.read_csv)
 
 
