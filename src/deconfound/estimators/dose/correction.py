@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -53,6 +53,15 @@ class Rivals:
     fitted: np.ndarray  # (rival, row)
     slopes: np.ndarray  # (rival, traced row)
     weights: np.ndarray
+
+
+class _Operators(NamedTuple):
+    """Maps from the regression's moments to its coefficients, averaged over the penalties."""
+
+    residual: np.ndarray  # smooths as much as the residuals allow
+    total: np.ndarray  # smooths only as much as the whole dose effect allows
+    gram: np.ndarray
+    smoothed_away: np.ndarray  # the covariance of the bends that `total` loses, under the prior that its penalty is
 
 
 @dataclass(frozen=True)
@@ -184,12 +193,7 @@ class DoseCorrection:
         return effects - np.average(effects, weights=self._weight)
 
     @cached_property
-    def _operators(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Maps from the regression's moments to its coefficients, averaged over the penalties.
-
-        The first smooths as much as the residuals allow. The second smooths only as much as the
-        whole dose effect allows. The regression's Gram matrix comes third.
-        """
+    def _operators(self) -> _Operators:
         targets = np.c_[self.residual, self._within(self.rows.y - self.baseline)]
         gram = moments = np.zeros(())
         for rows, design in self._blocks():
@@ -200,7 +204,7 @@ class DoseCorrection:
         worth, free = 1 / self._design_effect(gram, moments[:, 0]), self._modifiers.shape[1]
         gram, moments, count, squares = (worth * each for each in (gram, moments, count, self._weight @ targets**2))
         rank = len(self.basis.roughness) - 2 - (self.basis.atom is not None)
-        inverses, evidence = [], []
+        inverses, evidence, lost, size = [], [], [], len(self.basis.roughness)
         for smoothing, modification in product(SMOOTHING, MODIFICATION):
             ridge = np.r_[1e-3, 1, 1, [modification] * 3, [1] * free, self._prior_precision]
             penalty = block_diag(smoothing * self.basis.roughness, np.diag(ridge))
@@ -209,9 +213,11 @@ class DoseCorrection:
             error = np.maximum(squares - (moments * (inverse @ moments)).sum(0), 1e-12 * squares + 1e-300)
             price = np.linalg.slogdet(matrix)[1] - rank * np.log(smoothing) - 3 * np.log(modification)
             inverses.append(inverse)
+            lost.append(error[1] / count * inverse[:size, :size] @ penalty[:size, :size] @ inverse[:size, :size])
             evidence.append(-0.5 * (max(count - 5, 5) * np.log(error) + price))
-        for_residual, for_total = np.tensordot(softmax(evidence, axis=0).T, inverses, 1)
-        return worth * for_residual, worth * for_total, gram / worth
+        belief = softmax(evidence, axis=0).T
+        for_residual, for_total = np.tensordot(belief, inverses, 1)
+        return _Operators(worth * for_residual, worth * for_total, gram / worth, np.tensordot(belief[1], lost, 1))
 
     def _design_effect(self, gram: np.ndarray, moments: np.ndarray) -> float:
         """The mean factor by which clustering multiplies the variances of the unpenalised coefficients (Rao and Scott,
@@ -232,7 +238,7 @@ class DoseCorrection:
     @property
     def _noise_operator(self) -> np.ndarray:
         """How noise reaches the curve. The models have followed some, which flat residuals would hide."""
-        return self.followed * self._operators[1] + (1 - self.followed) * self._operators[0]
+        return self.followed * self._operators.total + (1 - self.followed) * self._operators.residual
 
     @cached_property
     def mean_slope(self) -> np.ndarray:
@@ -271,7 +277,7 @@ class DoseCorrection:
         return np.sum([weighted[rows] @ design for rows, design in self._blocks()], 0)
 
     def _fit(self, residual: np.ndarray) -> np.ndarray:
-        return self._operators[0] @ self._moments(residual)
+        return self._operators.residual @ self._moments(residual)
 
     def _influences(self, cluster: np.ndarray | None = None) -> Iterator[tuple[slice, np.ndarray]]:
         """Each row's influence on the curve's coefficients."""
@@ -319,7 +325,7 @@ class DoseCorrection:
 
     def curve(self) -> Curve:
         size, functional, slopes = len(self._constant), self.mean_slope, self.unit_slopes()
-        plug_in, (operator, smoother, gram) = self._unbiased(self.plug_in(), slopes), self._operators
+        plug_in, (operator, smoother, gram, smoothed_away) = self._unbiased(self.plug_in(), slopes), self._operators
         coef = plug_in + self._fit(self.residual)[:size]
         # The same data smoothed afresh, without the models' own wiggles. What is kept of the gap between the two is
         # further noise, independent of the fresh fit's (Hausman, "Specification Tests in Econometrics").
@@ -344,7 +350,7 @@ class DoseCorrection:
             self.basis,
             coef,
             coef - plug_in,
-            root=square_root(covariance),
+            root=square_root(covariance + smoothed_away),  # which an average slope hardly loses
             df=float(df),
             slope=slope,
             support=self.support(),
