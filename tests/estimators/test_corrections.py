@@ -111,6 +111,21 @@ def test_the_band_holds_the_curve_even_if_the_outcome_model_ignores_the_confound
     assert control < 0.2
 
 
+def test_a_contrast_of_near_doses_covers_a_bend_that_smoothing_flattens():
+    rng, held, zeros, ones = np.random.default_rng(5), [], np.zeros(600), np.ones(600)
+    for _ in range(150):
+        t = rng.normal(0, 1.2, 600)
+        basis, rows = DoseBasis.of(t, None), Rows(t, rng.normal(0.5 * np.sin(t)), ones, None)
+        shape = np.zeros((600, len(basis.fit)))
+        scores = DoseCorrection(rows, basis, zeros, zeros, shape, np.arange(600), t, zeros, ones, False, 1.0)
+        curve, [contrast] = scores.curve(), np.diff(basis(np.array([0.7, 1.2])), axis=0)
+        error = contrast @ curve.coef - 0.5 * (np.sin(1.2) - np.sin(0.7))
+        variance = np.sum((contrast @ curve.root) ** 2)
+        held.append(error**2 < 1.96**2 * (variance - np.r_[0, contrast @ scores._operators.smoothed_away @ contrast]))
+    whole, control = np.mean(held, 0)
+    assert whole >= 0.95 - 3 * np.sqrt(0.95 * 0.05 / 150) > control
+
+
 def test_one_wild_dose_does_not_bend_the_curve():
     rng, zeros = np.random.default_rng(6), np.zeros(3000)
     t = np.r_[1e4, rng.exponential(size=2999)]
