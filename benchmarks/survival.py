@@ -77,7 +77,7 @@ def simulated(args, design, method, seed):
         peers = {"cox": survival_peers.cox_standardised, "weighted": survival_peers.weighted_kaplan_meier}
         return {name: peer(data) - truth for name, peer in peers.items()}
     if method == "grf":
-        value, std_error, _ = survival_peers.grf(args.rscript, data, HORIZON, trees=500, grid=50)
+        value, std_error, _ = survival_peers.grf(args.rscript, data, HORIZON, trees=500)
         return {"error": value - truth, "std_error": std_error, "risk": abs(value - truth) <= 1.96 * std_error}
     options = {"time": "time", "horizon": HORIZON, "event": 1, "censored": 0, "competing": 2}
     result = dc.estimate(data, "t", "status", "x*", seed=seed, n_jobs=1, **options)

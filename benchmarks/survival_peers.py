@@ -12,10 +12,9 @@ GRF = """
 arguments <- commandArgs(TRUE); data <- read.csv(arguments[1]); horizon <- as.numeric(arguments[2])
 data$time[data$status == 2] <- 2 * horizon; data$time[data$time >= horizon & data$status == 0] <- 2 * horizon
 x <- as.matrix(data[setdiff(names(data), c("t", "time", "status"))])
-grid <- if (arguments[4] == "0") NULL else seq(0, horizon, length.out = as.numeric(arguments[4]))
 spent <- system.time(effect <- grf::average_treatment_effect(grf::causal_survival_forest(
   x, data$time, data$t, as.numeric(data$status == 1), target = "survival.probability", horizon = horizon,
-  failure.times = grid, num.trees = as.numeric(arguments[3]), num.threads = 1, seed = 0)))
+  num.trees = as.numeric(arguments[3]), num.threads = 1, seed = 0)))
 cat(-effect[1], effect[2], spent[1] + spent[2])
 """
 
@@ -66,11 +65,11 @@ def weighted_kaplan_meier(data):
     return risks[1] - risks[0]
 
 
-def grf(rscript, data, horizon, *, trees=2000, grid=0):
+def grf(rscript, data, horizon, *, trees=2000):
     """The risk difference, its standard error and the CPU seconds of the fit. The defaults are grf's."""
     with tempfile.TemporaryDirectory() as folder:
         data.to_csv(file := Path(folder, "data.csv"), index=False)
         Path(folder, "fit.R").write_text(GRF)
-        command = [rscript, Path(folder, "fit.R"), file, *map(str, (horizon, trees, grid))]
+        command = [rscript, Path(folder, "fit.R"), file, *map(str, (horizon, trees))]
         words = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
     return [float("nan" if word == "NA" else word) for word in words]
