@@ -84,8 +84,7 @@ def measure(args, design, rows, columns, method, seed):
 
 
 def cases():
-    """Small tables are drawn many times; `auto` most, for its coverage."""
-    sizes = [("binary", 10**power, 100, draws) for power, draws in {3: 20, 4: 10, 5: 10, 6: 5}.items()]
+    sizes = [("binary", 10**power, 100, 3) for power in range(3, 7)]
     sizes += [("hirano_imbens", 10_000, columns, draws) for columns, draws in {50: 3, 1000: 2, 10_000: 1}.items()]
     plan = [(*size, "auto") for size in sizes]
     plan += [("binary", 5_000_000, 177, 1, "auto"), ("hirano_imbens", 50_000, 50_000, 1, "mapped")]
