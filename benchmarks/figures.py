@@ -52,9 +52,7 @@ def scale(results):
         for axes, (measure, label) in zip(
             panels, {"error": error, "seconds": "seconds", "gigabytes": "peak gigabytes"}.items(), strict=True
         ):
-            for method, colour, marker in zip(
-                ("auto", "egm", "doubleml", "causal-forest"), COLOURS, "osv^", strict=False
-            ):
+            for method, colour, marker in zip(("auto", "doubleml", "causal-forest"), COLOURS, "ov^", strict=False):
                 part = results[(results["design"] == design) & (results["method"] == method)]
                 axes.loglog(part.groupby(size)[measure].mean(), marker=marker, color=colour, label=method)
             axes.set(xlabel=size, ylabel=label)
