@@ -177,21 +177,23 @@ def demo(out: flags.Folder = None, as_json: flags.AsJson = False, force: flags.F
     with working():
         from importlib.metadata import distribution
 
+        covariates = {  # the file's own labels are whole questions, in capitals
+            "sex": "Female",
+            "race": "Not white",
+            "age": "Age (years)",
+            "education": "Education",
+            "smokeintensity": "Cigarettes a day",
+            "smokeyrs": "Years of smoking",
+            "exercise": "Exercise",
+            "active": "Daily activity",
+            "wt71": "Weight in 1971 (kg)",
+        }
         settings = {
             "data": Path(str(distribution("causaldata").locate_file("causaldata/nhefs/nhefs.dta"))),
             "treatment": "qsmk",
             "outcome": "wt82_71",
-            "covariates": [
-                "sex",
-                "race",
-                "age",
-                "education",
-                "smokeintensity",
-                "smokeyrs",
-                "exercise",
-                "active",
-                "wt71",
-            ],
+            "covariates": list(covariates),
+            "labels": {"qsmk": "Quit smoking", "wt82_71": "Weight gain (kg)"} | covariates,
             "categorical": ["education", "exercise", "active"],
         }
         printed = _analyse(settings, out, as_json, force)
