@@ -70,9 +70,7 @@ def measure(design, method, seed):
 
 def cases():
     """Seeds from 1,000 up were used in tuning, and are left out."""
-    counts = (
-        dict.fromkeys(BINARY, 100) | dict.fromkeys(STUDIES, 100) | dict.fromkeys(DOSE, 100) | dict.fromkeys(CHECKS, 20)
-    )
+    counts = dict.fromkeys([*BINARY, *STUDIES, *DOSE], 100) | dict.fromkeys(CHECKS, 20)
     designs = [(design, seed) for seed in range(100) for design, count in counts.items() if seed < count]
     return [{"design": design, "method": "auto", "seed": seed} for design, seed in designs]
 

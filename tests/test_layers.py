@@ -12,19 +12,8 @@ from deconfound.garbage import seldom_collected
 
 ROOT = Path(deconfound.__file__).parent
 LAYERS = [
-    *(
-        "errors",
-        "garbage",
-        "records",
-        "findings",
-        "tasks",
-        "files",
-        "datasets",
-        "table",
-        "inference",
-        "learners",
-        "nuisance",
-    ),
+    *("errors", "garbage", "records", "findings", "tasks", "files", "datasets"),
+    *("table", "inference", "learners", "nuisance"),
     *("estimators", "analysis", "family", "diagnostics", "decisions", "storage", "report", "running", "result"),
     *("api", "dowhy", "cli"),
 ]

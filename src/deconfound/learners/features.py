@@ -1,7 +1,6 @@
 """What learners see of the covariates: groups by their summaries, words by their scores, and wide tables screened."""
 
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -68,7 +67,7 @@ class Features:
         if self.coded:
             parts = [look_up(table, x[:, j]) for j, table in zip(self.coded, self.tables, strict=True) if table.size]
             parts += [look_up(each, x[:, text]).sum(1) for text, each in zip(self.texts, self.lexicons, strict=False)]
-            x = np.hstack([*(x[:, a + 1 : b] for a, b in pairwise((-1, *self.coded, x.shape[1]))), *parts])
+            x = np.hstack([np.delete(x, self.coded, axis=1), *parts])
         x = x if x.shape[1] else np.zeros((len(x), 1), np.float32)
         return x if self.kept is None else x.take(self.kept, 1)
 

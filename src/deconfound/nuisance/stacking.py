@@ -86,7 +86,7 @@ class _Extrapolated(NamedTuple):
         return cls(np.hstack(gaps), np.concatenate(rows))
 
 
-def _joined(fit: CrossFit, problem: Problem, chances: np.ndarray | None) -> CrossFit:
+def _joined(fit: CrossFit, problem: Problem, seen: np.ndarray, own: np.ndarray, chances: np.ndarray | None) -> CrossFit:
     """Put each CausalEGM's networks and anchor together, weighed on the held-out rows of all folds.
 
     Rows set aside within a fold would be too few, and would not show how the anchor errs on rows that it never saw.
@@ -94,7 +94,7 @@ def _joined(fit: CrossFit, problem: Problem, chances: np.ndarray | None) -> Cros
     count, target, held_out = len(fit.learners), fit.target, fit.held_out
     if held_out.shape[1] == count:
         return fit
-    models, (seen, own) = {key: each[:count] for key, each in fit.models.items()}, _judged(fit, problem)
+    models = {key: each[:count] for key, each in fit.models.items()}
     anchored = [m for m, model in enumerate(next(iter(models.values()))) if model.anchored]
     beyond = _Extrapolated.of(fit, seen, chances)
     weight = np.r_[target.weight[seen], UNSEEN * target.weight[beyond.rows]]
@@ -117,8 +117,8 @@ def _joined(fit: CrossFit, problem: Problem, chances: np.ndarray | None) -> Cros
 
 def stacked(fit: CrossFit, problem: Problem, chances: np.ndarray | None = None) -> Stacked:
     """An outcome's stack is also given each row's `chances` of the arms, to know where its learners extrapolate."""
-    fit = _joined(fit, problem, chances)
     target, (seen, arm) = fit.target, _judged(fit, problem)
+    fit = _joined(fit, problem, seen, arm, chances)
     own, values, weight = fit.held_out[:, :, seen, arm].mean(0, dtype=float), target.values[seen], target.weight[seen]
     if target.loss == "multinomial":
         weights = blend.by_likelihood(own, weight)[:, None]

@@ -149,7 +149,7 @@ class Covariate:
     def with_levels(self, column: parsing.Column, *, grouping: bool = False, coded: bool = False) -> Self:
         """With an indicator for each of the column's levels, or for the common ones; and a code if it needs one."""
         codes, names = parsing.levels(self._as_levels(column, self.style))
-        counts = np.bincount(codes[codes >= 0], minlength=len(names)).tolist()  # NumPy's scalars sort slowly
+        counts = np.bincount(codes[codes >= 0], minlength=len(names))
         order = sorted(range(len(names)), key=lambda k: (-counts[k], plain(names[k])))
         many = grouping or len(order) > ALL_INDICATORS
         shown = [k for k in order if counts[k] >= COMMON * len(codes)] if many else order[len(order) <= 2 :]
@@ -159,7 +159,7 @@ class Covariate:
             features += _feature(self.name, "level", np.where(codes < 0, np.nan, codes == k), names[k])
         features += [Feature(self.name, "code", "", 0.0, 1.0, False)] * (many or coded)
         features += [f for f in self.features if f.kind == "missing"]
-        common = sum(count >= FEWEST_TO_NAME for count in counts)
+        common = int((counts >= FEWEST_TO_NAME).sum())
         return replace(self, levels=[names[k] for k in order], features=features, grouping=grouping, common=common)
 
     @cached_property

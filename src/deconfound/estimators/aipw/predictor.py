@@ -31,8 +31,7 @@ def _huber(residual: np.ndarray, lever: np.ndarray) -> np.ndarray:
     Tuning-Free Huber Regression"). So it touches only rows that hold a third of the scores' variance each.
     """
     scores = np.abs(residual * lever)
-    squares = np.sort(scores)[::-1] ** 2
-    below = np.cumsum(squares[::-1])[::-1][:HUBER]  # what is left after clipping none, one or two rows
+    below = np.cumsum(np.sort(scores) ** 2)[::-1][:HUBER]  # what is left after clipping none, one or two rows
     bound = np.sqrt(np.min(below / (HUBER - np.arange(len(below)))))
     return residual * np.minimum(1, bound / (scores + 1e-300))
 
