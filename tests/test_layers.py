@@ -8,7 +8,7 @@ import deconfound
 
 ROOT = Path(deconfound.__file__).parent
 LAYERS = [
-    *("errors", "records", "findings", "tasks", "files", "datasets", "registry"),
+    *("errors", "records", "formulas", "findings", "tasks", "files", "datasets", "registry"),
     *("io", "study", "inference", "learners", "nuisance"),
     *("fit", "analysis", "family", "diagnostics", "decisions", "storage", "report", "designs", "running", "result"),
     *("api", "dowhy", "cli"),

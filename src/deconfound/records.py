@@ -5,6 +5,7 @@ from typing import TypeVar
 
 T = TypeVar("T", bound=type)
 KINDS: dict[str, type] = {}
+FORMULAS: dict[type, tuple[str, ...]] = {}
 
 
 def saved_as(kind: str) -> Callable[[T], T]:
@@ -12,6 +13,16 @@ def saved_as(kind: str) -> Callable[[T], T]:
 
     def register(holder: T) -> T:
         KINDS[kind] = holder
+        return holder
+
+    return register
+
+
+def saved_as_formula(*methods: str) -> Callable[[T], T]:
+    """Mark a class as one of which a file keeps only what these methods compute: see `formulas`."""
+
+    def register(holder: T) -> T:
+        FORMULAS[holder] = methods
         return holder
 
     return register

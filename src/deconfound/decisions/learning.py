@@ -21,7 +21,7 @@ from deconfound.diagnostics.effect_correction import (
     by_fold,
     corrected_effects,
     corrected_predictor,
-    corrections_of,
+    own_shifts,
     shifts,
 )
 from deconfound.diagnostics.peers import peers_of
@@ -68,7 +68,7 @@ class _ByEffect:
     def _held_out_gain(self) -> np.ndarray:
         scores, gain = self.analysis.by_row("policy()").scores, self.options.gain
         effects = scores.predicted[:, scores.treated] - scores.predicted[:, [scores.control]]
-        held_out = self.terms.gain(effects + corrections_of(self.analysis).shifts(held_out=True))
+        held_out = self.terms.gain(effects + own_shifts(self.analysis, held_out=True))
         held_out += np.average(gain - held_out, 0, scores.rows.weight)
         return np.where(np.ptp(gain, axis=0) > 0, held_out, gain)
 
@@ -276,7 +276,7 @@ def _check(analysis: Analysis, depth: int | None) -> None:
 
 def _options(analysis: Analysis, terms: Terms, cost: np.ndarray, columns: np.ndarray) -> Options:
     roster, peers = analysis.by_row("policy()").roster, peers_of(analysis)
-    allowed = np.ones(cost.shape, bool) if peers.own is None else peers.own.values.copy()
+    allowed = np.ones(cost.shape, bool) if peers.own is None else peers.own.copy()
     allowed[:, terms.control] = True
     if analysis.source and terms.limited:
         ids = None if roster.ids is None else roster.labels()

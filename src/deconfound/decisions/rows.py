@@ -18,7 +18,7 @@ QUESTION = "individual_effects() of the study's own rows"
 
 
 def _answers(
-    predictor: Predictor, errors: tuple[ErrorModel, ...], peers: PeerModel | None, x: np.ndarray
+    predictor: Predictor, errors: tuple[ErrorModel, ...] | None, peers: PeerModel | None, x: np.ndarray
 ) -> np.ndarray:
     """Effects, their standard errors, and whether the row has peers in every arm."""
     effects = predictor.effects(x)
@@ -27,7 +27,7 @@ def _answers(
 
 
 def _of_new_rows(analysis: Analysis, new: NewRows) -> np.ndarray:
-    ask = partial(_answers, corrected_predictor(analysis), errors_of(analysis).models, peers_of(analysis).model)
+    ask = partial(_answers, corrected_predictor(analysis), errors_of(analysis).model, peers_of(analysis).model)
     answers = for_all_rows("Predicting", new.matrix, ask, 2 * len(analysis.contrasts) + 1, analysis.n_jobs)
     answers[:, -1] *= new.familiar
     return answers
@@ -38,8 +38,8 @@ def _of_own_rows(analysis: Analysis) -> np.ndarray:
     by_row = analysis.by_row(QUESTION)
     effects = corrected_effects(analysis, QUESTION)
     errors, peers = errors_of(analysis).own, peers_of(analysis).own
-    supported = ~np.isnan(effects).any(1) & (peers.values.all(1) if peers else True)
-    own = np.c_[effects, errors.values if errors else np.full(effects.shape, np.nan), supported]
+    supported = ~np.isnan(effects).any(1) & (True if peers is None else peers.all(1))
+    own = np.c_[effects, np.full(effects.shape, np.nan) if errors is None else errors, supported]
     answers = np.full((len(by_row.roster.included), own.shape[1]), np.nan)
     answers[by_row.roster.included] = np.where(by_row.described.observed[:, None], own, np.nan)
     return answers

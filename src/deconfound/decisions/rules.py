@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from deconfound.decisions.terms import Terms
-from deconfound.records import saved_as
+from deconfound.formulas import for_each_row, regressed
+from deconfound.records import saved_as, saved_as_formula
 from deconfound.study.encoding import Feature
 
 TIE = 1e-4  # gains this close, relatively, are settled by lot. Single precision could not rank them anyway
@@ -83,7 +84,7 @@ class Prices:
         return np.where(best > self.toll * (1 + TIE * options.lot), arm, control)
 
 
-@saved_as("reduced effects")
+@saved_as_formula("effects")
 @dataclass(frozen=True)
 class Reduced:
     """The estimated effects, as far as a few columns can tell them."""
@@ -109,7 +110,7 @@ class Reduced:
         return cls(columns, models, centre, scale)
 
     def of_columns(self, x: np.ndarray) -> np.ndarray:
-        values = [next(model.predict(x, [x[:, :0]])) if model else np.zeros(len(x)) for model in self.models]
+        values = [regressed(model, x, [x[:, :0]])[:, 0] if model else for_each_row(x, 0.0) for model in self.models]
         return self.centre + self.scale * np.stack(values, 1)
 
     def effects(self, x: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from scipy.special import logit
 
 from deconfound.errors import DeconfoundError, listing
 from deconfound.findings import Finding, finding
+from deconfound.formulas import one_step
 from deconfound.inference.estimates import Estimates
 from deconfound.inference.groups import FixedEffects, recalibrated
 from deconfound.inference.sampling import Sampling
@@ -84,6 +85,7 @@ class GroupEffects:
         pairs = zip(self.columns, self.tables, strict=True)
         return replace(self, tables=[encoding.without_rare(*pair) for pair in pairs])
 
+    @one_step
     def __call__(self, x: np.ndarray) -> np.ndarray:
         return np.sum([look_up(table, x[:, j]) for j, table in zip(self.columns, self.tables, strict=True)], 0)
 

@@ -16,21 +16,22 @@ these very steps, on the same scale.
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, Self, cast
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 from scipy.special import expit, logit, softmax
 
 from deconfound.analysis import Analysis, Origin, Table, remembered
-from deconfound.diagnostics.peers import RowValues
+from deconfound.diagnostics.row_models import RowModel, row_model
 from deconfound.fit import Predictor
+from deconfound.formulas import at_arm, indicators, sum_of_lines
 from deconfound.inference.estimates import Estimates
 from deconfound.inference.sampling import Sampling
 from deconfound.inference.scores import Scores
 from deconfound.learners.features import screen
 from deconfound.learners.surface import Surface
-from deconfound.records import saved_as
+from deconfound.records import saved_as_formula
 from deconfound.study.mapping import for_all_rows
 
 CHECKED_ROWS, CHECKED_CELLS = 60_000, 10_000_000  # whose scores are looked at
@@ -63,7 +64,7 @@ def score_errors(scores: Scores) -> tuple[np.ndarray, np.ndarray]:
     return errors * (population > 1e-12 * population.mean())[:, None], scores.rows.weight * population
 
 
-@saved_as("risk correction")
+@saved_as_formula("__call__")
 @dataclass(frozen=True)
 class Correction:
     """Of one contrast. Each column is cut into bins, and `tables` has a line for every bin of every column."""
@@ -74,19 +75,17 @@ class Correction:
     typical: float  # the mean of the outcome's variance
     tables: np.ndarray  # (bin, 2 EFFECTS + 3): each effect's mean by 1 and by sd; all their squares by 1, sd and sd²
 
-    def bins(self, x: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
-        """Each row's indicators of its bins, and the outcome's standard deviation over its typical one."""
+    def bins(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(row, column): the lines of each row's bins; and the outcome's standard deviation over its typical one."""
         log_odds = self.log_odds(x)
-        starts = np.cumsum([0, *(len(cuts) + 1 for cuts in self.cuts)])
-        values = [*x.take(self.columns, 1).T, log_odds]
-        places = np.stack([cuts.searchsorted(each) for cuts, each in zip(self.cuts, values, strict=True)], 1)
-        pointers = np.arange(len(x) + 1) * len(self.cuts)
-        parts = np.ones(places.size), (places + starts[:-1]).ravel(), pointers
-        return sparse.csr_array(parts, (len(x), starts[-1])), np.sqrt(expit(log_odds) * expit(-log_odds) / self.typical)
+        values = [*(x[:, j] for j in self.columns), log_odds]
+        places = np.stack([np.searchsorted(cuts, each) for cuts, each in zip(self.cuts, values, strict=True)], 1)
+        starts = np.cumsum([0, *(len(cuts) + 1 for cuts in self.cuts[:-1])])
+        return places + starts, np.sqrt(expit(log_odds) * expit(-log_odds) / self.typical)
 
-    def of_bins(self, bins: sparse.csr_array, deviation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def of_bins(self, bins: np.ndarray, deviation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The posterior mean and variance."""
-        sums = bins @ self.tables
+        sums = sum_of_lines(self.tables, bins)
         means = sums[:, :EFFECTS] + sums[:, EFFECTS:-3] * deviation[:, None]
         squares = sums[:, -3] + sums[:, -2] * deviation + sums[:, -1] * deviation**2
         return means.sum(1), (squares - (means**2).sum(1)).clip(0)
@@ -237,7 +236,9 @@ def _fit(origin: Origin, contrast: int, index: np.ndarray) -> list[Correction]:
     shapes, chances = zip(*_shapes(values, cuts), strict=True)
 
     draft = Correction(log_odds, columns, cuts, typical, np.zeros((sum(map(len, shapes)), 2 * EFFECTS + 3)))
-    rows = _Errors(*draft.bins(x), errors[:, contrast], weight, weight**2 * variance / (mass + 1e-300))
+    bins, deviation = draft.bins(x)
+    expected = weight**2 * variance / (mass + 1e-300)
+    rows = _Errors(indicators(bins, len(draft.tables)), deviation, errors[:, contrast], weight, expected)
     fold = scores.folds[0, index]
     parts = [rows, *(rows.only(fold != k) for k in range(scores.folds[0].max() + 1))]
     if not (any(map(len, cuts)) and all(np.ptp(part.weight * part.errors) for part in parts)):
@@ -252,7 +253,7 @@ def shifts(models: tuple[Correction, ...], x: np.ndarray) -> np.ndarray | float:
     return np.stack([model(x)[0] for model in models], 1) if models else 0.0
 
 
-@saved_as("corrected predictor")
+@saved_as_formula("effects", "predict")
 @dataclass(frozen=True)
 class Corrected:
     """The control's risk stays as it was."""
@@ -267,20 +268,10 @@ class Corrected:
     def predict(self, x: np.ndarray, t: np.ndarray) -> np.ndarray:
         by_arm = np.insert(shifts(self.models, x), self.control, 0, axis=1)
         risks = self.predictor.predict(x, t)
-        return risks + by_arm[np.arange(len(x)), t.astype(int)].clip(-REACH * risks, REACH * (1 - risks))
+        return risks + at_arm(by_arm, t).clip(-REACH * risks, REACH * (1 - risks))
 
 
-@saved_as("corrections")
-@dataclass(frozen=True)
-class Corrections(Table):
-    models: tuple[Correction, ...] = ()  # by contrast; none unless the outcome is a risk under arms
-    own: RowValues | None = None  # (2, row, contrast): the analysed rows' shifts; and theirs without their folds
-
-    def shifts(self, *, held_out: bool = False) -> np.ndarray | float:
-        return 0.0 if self.own is None else self.own.values[int(held_out)]
-
-
-def _own_shifts(fitted: list[list[Correction]], x: np.ndarray, fold: np.ndarray) -> np.ndarray:
+def _both_shifts(fitted: list[list[Correction]], x: np.ndarray, fold: np.ndarray) -> np.ndarray:
     shifts = np.zeros((len(x), 2, len(fitted)))
     for contrast, (whole, *others) in enumerate(fitted):
         bins, deviation = whole.bins(x)
@@ -309,25 +300,32 @@ def by_fold(analysis: Analysis) -> dict[int, tuple[Correction, ...]]:
 @remembered
 def corrections(analysis: Analysis) -> Table:
     if not (fitted := _fit_all(analysis)):
-        return Corrections()
+        return RowModel()
     matrix = analysis.origin("Correcting rows' effects").described.matrix
     folds = analysis.by_row("Correcting rows' effects").scores.folds
     assert folds is not None
-    own = for_all_rows("Correcting", matrix, partial(_own_shifts, fitted), 2 * len(fitted), analysis.n_jobs, folds[0])
+    own = for_all_rows("Correcting", matrix, partial(_both_shifts, fitted), 2 * len(fitted), analysis.n_jobs, folds[0])
     by_kind = own.reshape(len(own), 2, -1).swapaxes(0, 1)
-    return Corrections(models=tuple(each[0] for each in fitted), own=RowValues(by_kind))
+    return RowModel(model=tuple(each[0] for each in fitted), own=by_kind)
 
 
-def corrections_of(analysis: Analysis) -> Corrections:
-    known = analysis.source is not None or "corrections" in analysis.tables
-    return cast(Corrections, corrections(analysis)) if known else Corrections()
+def corrections_of(analysis: Analysis) -> RowModel:
+    """It has a `Correction` for each contrast, if the outcome is a risk under arms."""
+    return row_model(corrections, analysis)
+
+
+def own_shifts(analysis: Analysis, *, held_out: bool = False) -> np.ndarray | float:
+    """(row, contrast), for the analysed rows: by the corrections, or by ones that never saw the row's fold."""
+    own = corrections_of(analysis).own
+    return 0.0 if own is None else own[int(held_out)]
 
 
 def corrected_predictor(analysis: Analysis) -> Predictor:
-    predictor, models = analysis.predictor(), corrections_of(analysis).models
+    predictor = analysis.predictor()
+    models = corrections_of(analysis).model
     return Corrected(predictor, models, analysis.outline.treatment.chosen) if models else predictor
 
 
 def corrected_effects(analysis: Analysis, question: str) -> np.ndarray:
     """(row, contrast), for the analysed rows."""
-    return analysis.by_row(question).effects + corrections_of(analysis).shifts()
+    return analysis.by_row(question).effects + own_shifts(analysis)

@@ -7,18 +7,18 @@ and for a risk the uncertainty of its correction.
 
 from dataclasses import dataclass
 from functools import partial
-from typing import cast
 
 import numpy as np
 
 from deconfound.analysis import Analysis, Origin, Table, remembered
-from deconfound.diagnostics.effect_correction import Correction, checked_rows, corrections_of, score_errors
-from deconfound.diagnostics.peers import RowValues, peers_of
+from deconfound.diagnostics.effect_correction import Correction, checked_rows, corrections_of, own_shifts, score_errors
+from deconfound.diagnostics.peers import peers_of
+from deconfound.diagnostics.row_models import RowModel, row_model
 from deconfound.inference.estimates import Estimate, Estimates
 from deconfound.inference.groups import FixedEffects
 from deconfound.inference.sampling import Sampling
 from deconfound.learners.surface import Surface
-from deconfound.records import saved_as
+from deconfound.records import saved_as_formula
 from deconfound.study.mapping import for_all_rows
 from deconfound.study.rows import Rows
 
@@ -33,7 +33,7 @@ CONFIRMED = 3.0  # standard errors, for a miss that one half of the rows shows a
 UNDERSTATED = 2.5
 
 
-@saved_as("error model")
+@saved_as_formula("__call__")
 @dataclass(frozen=True)
 class ErrorModel:
     """Of one contrast."""
@@ -48,18 +48,11 @@ class ErrorModel:
     def __call__(self, x: np.ndarray) -> np.ndarray:
         variance = (self.stretch * self.spread(x).clip(self.least)) ** 2
         if self.missed:
-            variance += np.mean([each(x) for each in self.missed], 0) ** 2
+            variance = variance + np.stack([each(x) for each in self.missed]).mean(0) ** 2
         if self.correction is None:
             return np.sqrt(variance + self.rest)
         _, posterior, noise = self.correction(x)
         return np.sqrt(variance + self.rest * noise.clip(1) + UNDERSTATED * posterior)
-
-
-@saved_as("effect errors")
-@dataclass(frozen=True)
-class EffectErrors(Table):
-    models: tuple[ErrorModel, ...] = ()  # by contrast; none if the method holds no effects out
-    own: RowValues | None = None  # their answers for the analysed rows
 
 
 def std_errors(models: tuple[ErrorModel, ...], x: np.ndarray) -> np.ndarray:
@@ -112,31 +105,31 @@ def _fit(analysis: Analysis, origin: Origin) -> tuple[ErrorModel, ...]:
     usable = np.delete(np.arange(x.shape[1]), matrix.encoding.coded)
     folds = np.unique(scores.folds[0]).tolist()
     spreads = np.std([fold_effects(fold, some) for fold in folds], 0) * (len(folds) - 1) ** (JACKKNIFE / 2)
-    corrections = corrections_of(analysis)
+    corrections = corrections_of(analysis).model
     errors, mass = score_errors(scores)
-    errors = errors - corrections.shifts()
+    errors = errors - own_shifts(analysis)
     models = []
     for k, arm in enumerate(scores.treated):
         missed = _missed(x, errors[index, k], mass[index], scores.rows.only(index), usable)
         rest = max(_too_faint(errors[:, k], mass, scores.rows, len(usable)), analysis.estimates[arm].std_error ** 2)
         if missed:
             rest += np.mean((missed[0](some) - missed[1](some)) ** 2) / 4
-        correction = corrections.models[k] if corrections.models else None
+        correction = corrections[k] if corrections else None
         models.append(ErrorModel(*_smoothed(some, spreads[:, k], usable), missed, float(rest), correction))
     return tuple(models)
 
 
-def errors_of(analysis: Analysis) -> EffectErrors:
-    known = analysis.source is not None or "effect_errors" in analysis.tables
-    return cast(EffectErrors, effect_errors(analysis)) if known else EffectErrors()
+def errors_of(analysis: Analysis) -> RowModel:
+    """It has an `ErrorModel` for each contrast, unless the method holds no effects out."""
+    return row_model(effect_errors, analysis)
 
 
 @remembered
 def effect_errors(analysis: Analysis) -> Table:
     origin = analysis.origin("Intervals for rows' effects")
     if origin.fit.fold_effects is None:
-        return EffectErrors()
+        return RowModel()
     peers_of(analysis)  # which says where the intervals rest on extrapolation
     models = _fit(analysis, origin)
     own = for_all_rows("Intervals", origin.described.matrix, partial(std_errors, models), len(models), analysis.n_jobs)
-    return EffectErrors(models=models, own=RowValues(own))
+    return RowModel(model=models, own=own)

@@ -1,14 +1,16 @@
 """In which arms a row has peers, for the study's rows and for new ones."""
 
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from deconfound.analysis import Analysis, Table, remembered
+from deconfound.diagnostics.row_models import RowModel, row_model
+from deconfound.formulas import for_each_row
 from deconfound.inference.peers import short_of_peers
 from deconfound.learners import blend
-from deconfound.records import saved_as
+from deconfound.records import saved_as_formula
 from deconfound.study.mapping import over_rows
 from deconfound.study.matrix import Matrix
 
@@ -16,13 +18,7 @@ NEAR = 4  # a row whose held-out chance is this many times the least is not aske
 EXPECTED = 12  # rows of an arm. Where it has none of that many, chance (e^-12) is no reason, even among 1,000 columns
 
 
-@saved_as("row values")
-@dataclass(frozen=True)
-class RowValues:
-    values: np.ndarray
-
-
-@saved_as("peer model")
+@saved_as_formula("__call__")
 @dataclass(frozen=True)
 class PeerModel:
     treatment: Any  # an ensemble
@@ -35,22 +31,16 @@ class PeerModel:
         return self.inside(x) & (blend.calibrated(self.treatment.predict(x), self.calibration) > self.least)
 
     def inside(self, x: np.ndarray) -> np.ndarray:
-        out = np.ones((len(x), len(self.least)), bool)
+        inside = for_each_row(x, np.ones(len(self.least), bool))
         for arm, column, side, value in self.edges:
-            out[:, arm] &= side * x[:, column] <= value
-        return out
+            other_arms = np.arange(len(self.least)) != arm
+            inside = inside & (other_arms | (side * x[:, [column]] <= value))
+        return inside
 
 
-@saved_as("peers")
-@dataclass(frozen=True)
-class Peers(Table):
-    model: PeerModel | None = None  # None if every row has peers in every arm, or if there is no telling
-    own: RowValues | None = None  # its answers for the analysed rows
-
-
-def peers_of(analysis: Analysis) -> Peers:
-    known = analysis.source is not None or "peers" in analysis.tables
-    return cast(Peers, peers(analysis)) if known else Peers()
+def peers_of(analysis: Analysis) -> RowModel:
+    """It has no `PeerModel` if every row has peers in every arm, or if there is no telling."""
+    return row_model(peers, analysis)
 
 
 def _edges(design: Matrix, t: np.ndarray, arms: int) -> list[tuple[int, int, int, float]]:
@@ -78,7 +68,7 @@ def peers(analysis: Analysis) -> Table:
     origin = analysis.origin("Finding peers")
     rows, nuisance, treatment = origin.study.rows, origin.fit.nuisance, analysis.outline.treatment
     if nuisance is None or not treatment.levels or rows.chance is not None:
-        return Peers()
+        return RowModel()
     raw = nuisance.treatment.predictions()
     calibration = blend.calibration(raw, rows.t.astype(int), rows.weight)
     chances = blend.calibrated(raw, calibration).clip(1e-9)
@@ -86,10 +76,10 @@ def peers(analysis: Analysis) -> Table:
     design = origin.study.matrix
     edges = _edges(design, rows.t.astype(int), len(treatment.levels))
     if not (short.any() or edges):
-        return Peers()
+        return RowModel()
     model = PeerModel(nuisance.treatment.ensemble(), calibration, np.where(short, chances, -1).max(0), edges)
     own = np.concatenate([model.inside(x) for _, x in design.blocks()])
     near = (own & (chances <= NEAR * model.least)).any(1)
     for _, index, values in over_rows("Finding peers", design, [(model, near)], [], analysis.n_jobs):
         own[index] = values
-    return Peers(model=model, own=RowValues(own))
+    return RowModel(model=model, own=own)

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from deconfound.formulas import one_step
 from deconfound.records import saved_as
 
 PIECES = 12  # to begin with. A penalty keeps them from following noise, and more are added where the data need them
@@ -102,6 +103,7 @@ class DoseBasis:
         values = self._extended(self._spline, doses)
         return values if self.atom is None else np.c_[values, doses == self.atom]
 
+    @one_step
     def evaluate(self, coef: np.ndarray, doses: np.ndarray) -> np.ndarray:
         """`self(doses) @ coef`, without the matrix."""
         values = self._extended(self._spline_of(coef[: len(self._knots) + 2]), doses)

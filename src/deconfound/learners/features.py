@@ -7,6 +7,7 @@ from typing import Self, TypeVar
 import numpy as np
 from scipy import sparse
 
+from deconfound.formulas import one_step
 from deconfound.learners.code import Code
 from deconfound.learners.sample import Sample
 from deconfound.learners.scaling import Scaler, row_blocks
@@ -104,6 +105,7 @@ class Features:
             slopes = sparse.hstack([sparse.csr_array(self.code.slopes(width)), slopes], "csr")
         return slopes if self.kept is None else slopes[:, self.kept]
 
+    @one_step
     def __call__(self, x: np.ndarray) -> np.ndarray:
         plain = self._plain(x)
         if not self.code:

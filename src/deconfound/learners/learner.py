@@ -1,14 +1,14 @@
 """The learners of a stack behind one interface: fit on samples, and get a `Model` for each."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 from scipy.special import expit
 
+from deconfound.formulas import by_column, regressed
 from deconfound.learners.sample import Coding, Dose, Model, Sample, Task
-from deconfound.records import saved_as
 
 BOTH = ("outcome", "treatment")
 
@@ -28,10 +28,9 @@ class Learner:
 
 
 class Regressor(Protocol):
-    def predict(self, x: np.ndarray, treatments: Sequence[np.ndarray]) -> Iterator[np.ndarray]: ...
+    def predict(self, x: np.ndarray, treatments: Sequence[np.ndarray]) -> Iterable[np.ndarray]: ...
 
 
-@saved_as("regression")
 @dataclass(frozen=True)
 class Regression:
     """A regressor as a `Model`: in the target's own units, and never far outside its range."""
@@ -44,11 +43,10 @@ class Regression:
     bounds: tuple[float, float]
 
     def predict(self, x: np.ndarray, treatments: np.ndarray) -> np.ndarray:
-        raw = np.stack(list(self.regressor.predict(x, [self.coding.features(t) for t in treatments.T])), 1)
+        raw = regressed(self.regressor, x, by_column(self.coding.features, treatments))
         return expit(raw) if self.binary else self.centre + self.scale * raw.astype(float).clip(*self.bounds)
 
 
-@saved_as("one against the rest")
 @dataclass(frozen=True)
 class OneAgainstRest:
     """The chance of each arm, from a model for each. Two arms need only the second's."""
@@ -56,18 +54,19 @@ class OneAgainstRest:
     models: list[Model]
 
     def predict(self, x: np.ndarray, treatments: np.ndarray) -> np.ndarray:
-        chances = np.hstack([model.predict(x, treatments) for model in self.models]).astype(float)
-        chances = (np.c_[1 - chances, chances] if len(self.models) == 1 else chances).clip(1e-12)
+        chances = np.concatenate([model.predict(x, treatments) for model in self.models], 1).astype(float)
+        if len(self.models) == 1:
+            chances = np.concatenate([1 - chances, chances], 1)
+        chances = chances.clip(1e-12)
         return chances / chances.sum(1, keepdims=True)
 
 
-@saved_as("constant chances")
 @dataclass(frozen=True)
 class Constant:
     chances: np.ndarray  # of each arm; or one value, whatever the treatment
 
     def predict(self, x: np.ndarray, treatments: np.ndarray) -> np.ndarray:
-        return np.zeros(treatments.shape) + self.chances
+        return np.zeros_like(treatments, float) + self.chances
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any, Protocol, Self, TypeVar, runtime_checkable
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from deconfound.records import saved_as
+from deconfound.formulas import for_each_row
 
 T = TypeVar("T")
 ATOM_SHARE, ATOM_ROWS = 0.05, 20  # if zero is the dose of this share, or of this many, it may sit off the curve
@@ -30,19 +30,17 @@ class Coding(Protocol):
         """What a model of the treatment predicts."""
 
 
-@saved_as("no treatment")
 @dataclass(frozen=True)
 class Unconditional:
     """For a target that is predicted from the covariates alone."""
 
     def features(self, t: np.ndarray) -> np.ndarray:
-        return np.zeros((len(t), 0), np.float32)
+        return for_each_row(t, np.zeros(0, np.float32))
 
     def target(self, t: np.ndarray) -> np.ndarray:
         return self.features(t)
 
 
-@saved_as("arms")
 @dataclass(frozen=True)
 class Arms:
     """A treatment coded 0, 1, ... `count - 1`."""
@@ -53,10 +51,9 @@ class Arms:
         return self.target(t)[:, 1:]
 
     def target(self, t: np.ndarray) -> np.ndarray:
-        return np.eye(self.count, dtype=np.float32)[t.astype(int)]
+        return (t[:, None] == np.arange(self.count)).astype(np.float32)
 
 
-@saved_as("dose")
 @dataclass(frozen=True)
 class Dose:
     """The scales on which learners see a continuous treatment."""

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from deconfound.errors import DeconfoundError
+from deconfound.formulas import one_step
 from deconfound.records import saved_as
 
 BLOCK_CELLS = 4_000_000
@@ -42,6 +43,7 @@ class Scaler:
         spread = np.sqrt(np.maximum(squares / len(x) - (total / len(x)) ** 2, 0))
         return cls(origin + total / len(x), np.where(spread > 0, spread, 1.0), soften)
 
+    @one_step
     def __call__(self, x: np.ndarray) -> np.ndarray:
         precision = np.result_type(x.dtype, np.float32)
         out = (x - self.mean.astype(precision)) * (1 / self.scale).astype(precision)

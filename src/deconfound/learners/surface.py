@@ -5,15 +5,14 @@ from typing import Self
 
 import numpy as np
 
+from deconfound.formulas import for_each_row, regressed
 from deconfound.learners.features import screen
 from deconfound.learners.sample import Task
 from deconfound.learners.splines import Splines
-from deconfound.records import saved_as
 
 MOST_COLUMNS = 100  # beyond which the search for terms would take as long as the estimate did
 
 
-@saved_as("surface")
 @dataclass(frozen=True)
 class Surface:
     """A smooth function of the covariates."""
@@ -37,5 +36,6 @@ class Surface:
         return cls(columns, Splines.fit(task), centre, scale)
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        values = next(self.splines.predict(x.take(self.columns, 1), [x[:, :0]])) if self.splines else np.zeros(len(x))
-        return self.centre + self.scale * values
+        if self.splines is None:
+            return for_each_row(x, self.centre)
+        return self.centre + self.scale * regressed(self.splines, x.take(self.columns, 1), [x[:, :0]])[:, 0]

@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Self
 
 import numpy as np
 
+from deconfound.formulas import for_each_row, in_blocks
 from deconfound.learners.features import Features
 from deconfound.learners.sample import Average, Model
-from deconfound.records import saved_as
 
 BLOCK_CELLS = 400_000  # a block stays in the processor's cache while all the models read it
 FEWEST_ROWS = 2000  # of a block, or the calls would cost more than the sums
 
 
-@saved_as("fold model")
 @dataclass(frozen=True)
 class Fitted:
     """One learner's model for one fold, taking the encoded covariates as they are."""
@@ -36,7 +36,6 @@ class Fitted:
         return replace(self, model=self.model.with_share(share)) if isinstance(self.model, Average) else self
 
 
-@saved_as("ensemble")
 @dataclass(frozen=True)
 class Ensemble:
     models: list[Fitted]
@@ -49,10 +48,10 @@ class Ensemble:
         return cls([fold[m] for fold in folds for m in used.tolist()], weights[np.tile(used, len(folds))] / len(folds))
 
     def predict(self, x: np.ndarray, treatments: np.ndarray | None = None) -> np.ndarray:
-        size = max(FEWEST_ROWS, BLOCK_CELLS // max(x.shape[1], 1))
-        blocks = (slice(first, first + size) for first in range(0, max(len(x), 1), size))
-        return np.concatenate([self._sum(x[rows], None if treatments is None else treatments[rows]) for rows in blocks])
+        if treatments is None:
+            treatments = for_each_row(x, np.zeros(1))
+        return in_blocks(self._sum, BLOCK_CELLS, FEWEST_ROWS, x, treatments)
 
-    def _sum(self, x: np.ndarray, treatments: np.ndarray | None) -> np.ndarray:
+    def _sum(self, x: np.ndarray, treatments: np.ndarray) -> np.ndarray:
         pairs = zip(self.models, self.weights, strict=True)
-        return np.asarray(sum(weight * model.predict(x, treatments) for model, weight in pairs))
+        return reduce(np.add, (weight * model.predict(x, treatments) for model, weight in pairs))

@@ -5,11 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from deconfound.records import saved_as
 from deconfound.study.rows import Rows
 
 
-@saved_as("outcome units")
 @dataclass(frozen=True)
 class Units:
     """The outcome as learners see it. Its origin, unit and direction then cannot affect a fit."""
@@ -29,4 +27,4 @@ class Units:
         return replace(rows, y=np.float32((rows.y - self.centre) / self.scale).astype(float))
 
     def restore(self, values: np.ndarray) -> np.ndarray:
-        return self.centre + self.scale * np.asarray(values, float)
+        return self.centre + self.scale * values.astype(float, copy=False)

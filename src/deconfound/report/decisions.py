@@ -129,8 +129,8 @@ def _individual_effects(analysis: Analysis) -> Figure:
         groups = np.array_split(order, np.clip(len(order) // 5, 1, RANKS))
         along, middle = (np.arange(len(groups)) + 0.5) / len(groups), np.array([values[each].mean() for each in groups])
         handles += axes.plot(along, middle, style, color=colour, linewidth=2)
-        if own:
-            margin = np.array([own.values[each, arms.index(arm)].mean() for each in groups])
+        if own is not None:
+            margin = np.array([own[each, arms.index(arm)].mean() for each in groups])
             margin *= quantile(outline.spec.level, analysis.estimates[arm].df)
             bands.append(
                 axes.fill_between(along, middle - margin, middle + margin, color=colour, alpha=0.2, linewidth=0)

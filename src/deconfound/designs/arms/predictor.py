@@ -7,14 +7,14 @@ import numpy as np
 from scipy.special import expit, logit
 
 from deconfound.designs.grouped import GroupEffects
+from deconfound.formulas import at_arm, for_each_row
 from deconfound.inference.estimates import Estimates
 from deconfound.inference.groups import FixedEffects
 from deconfound.inference.sampling import Sampling
 from deconfound.learners import blend
-from deconfound.learners.sample import each_arm
 from deconfound.nuisance.models import Ensemble
 from deconfound.nuisance.units import Units
-from deconfound.records import saved_as
+from deconfound.records import saved_as_formula
 from deconfound.study.rows import Rows
 
 MOST_CELLS = 2_000_000  # rows times arms, which fix the few numbers here to three digits
@@ -37,7 +37,6 @@ def _huber(residual: np.ndarray, lever: np.ndarray) -> np.ndarray:
     return residual * np.minimum(1, bound / (scores + 1e-300))
 
 
-@saved_as("effect shrinkage")
 @dataclass(frozen=True)
 class Shrinkage:
     """Pull each row's CATE towards a common one, leaving its expected outcome alone.
@@ -123,7 +122,7 @@ class Shrinkage:
         return expit(linked) if self.binary else linked
 
 
-@saved_as("arm predictor")
+@saved_as_formula("outcomes", "effects", "predict")
 @dataclass(frozen=True)
 class ArmPredictor:
     outcome: Ensemble
@@ -135,7 +134,7 @@ class ArmPredictor:
     level: float = 0.0  # what the correction added to every arm
 
     def _stacked(self, x: np.ndarray) -> np.ndarray:
-        return self.outcome.predict(x, each_arm(len(x), len(self.shrinkage.share)))
+        return self.outcome.predict(x, for_each_row(x, np.arange(len(self.shrinkage.share))))
 
     def outcomes(self, x: np.ndarray) -> np.ndarray:
         """Without the groups' effects."""
@@ -150,10 +149,10 @@ class ArmPredictor:
             effects = outcomes - outcomes[:, [shrinkage.control]]
         else:  # the propensity cancels, and a constant effect needs no model at all
             varies = np.delete(shrinkage.share, shrinkage.control).any()
-            stacked = self._stacked(x) if varies else np.zeros((len(x), len(shrinkage.share)))
+            stacked = self._stacked(x) if varies else for_each_row(x, np.zeros(len(shrinkage.share)))
             effects = self.units.scale * shrinkage.effects(stacked)
         return np.delete(effects, shrinkage.control, axis=1)
 
     def predict(self, x: np.ndarray, t: np.ndarray) -> np.ndarray:
-        outcomes = self.outcomes(x)[np.arange(len(x)), t.astype(int)] + (self.groups(x) if self.groups else 0)
+        outcomes = at_arm(self.outcomes(x), t) + (self.groups(x) if self.groups else 0)
         return outcomes.clip(0, 1) if self.shrinkage.binary else outcomes

@@ -7,10 +7,11 @@ from scipy.special import ndtri
 
 from deconfound.designs.dose.propensity import Propensity
 from deconfound.designs.grouped import GroupEffects
+from deconfound.formulas import for_each_row
 from deconfound.inference.curves import Curve
 from deconfound.nuisance.models import Ensemble
 from deconfound.nuisance.units import Units
-from deconfound.records import saved_as
+from deconfound.records import saved_as_formula
 
 QUANTILES = np.array([0.01, 0.15, 0.5, 0.85, 0.99])  # of a row's likely doses, between which its slope is measured
 ANCHORS = 21  # expected scores at which those doses are tabulated
@@ -47,7 +48,7 @@ def mean_secant(doses: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
     return (chances * secants).sum(1) / (chances.sum(1) + 1e-300)
 
 
-@saved_as("dose predictor")
+@saved_as_formula("effects", "predict")
 @dataclass(frozen=True)
 class DosePredictor:
     outcome: Ensemble
@@ -61,7 +62,7 @@ class DosePredictor:
 
     def effects(self, x: np.ndarray) -> np.ndarray:
         if not self.share:
-            return np.full((len(x), 1), self.offset)
+            return for_each_row(x, np.array([self.offset]))
         doses = doses_for(self.likely, self.treatment.predict(x)[:, 0])
         slopes = self.units.scale * mean_secant(doses, self.outcome.predict(x, doses))
         return (self.offset + self.share * slopes)[:, None]
@@ -71,5 +72,5 @@ class DosePredictor:
         outcomes = self.units.restore(self.outcome.predict(x, t[:, None]))[:, 0]
         outcomes = outcomes + basis.evaluate(self.curve.correction, basis.clip(t))
         if self.groups:
-            outcomes += self.groups(x)
+            outcomes = outcomes + self.groups(x)
         return outcomes.clip(0, 1) if self.curve.binary else outcomes

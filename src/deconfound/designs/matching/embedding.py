@@ -1,6 +1,7 @@
 """Fit the space in which rows are matched."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -67,7 +68,7 @@ def fit_space(
     folds = None
     if isinstance(on, CausalEGM):
         maps, folds = _confounders(study, on, x, n_jobs)
-        space.maps.extend(maps)
+        space = replace(space, maps=maps, by_fold=True)
     elif on is not None:
         order = np.lexsort((treated, inverse))
         model = seeded(on, outline.spec.seed)
@@ -75,13 +76,8 @@ def fit_space(
             model.set_params(random_state=outline.spec.seed)
         model.fit(space.columns(x[order]), treated[order].astype(int))
         own = isinstance(model, Autoencoder | PropensityNet)
-        space = Space(
-            [model.model_ if own else ForeignMap(model, is_classifier(model))],
-            is_classifier(model),
-            space.coded,
-            columns,
-            space.strata,
-        )
+        embed = model.model_ if own else ForeignMap(model, is_classifier(model))
+        space = replace(space, maps=[embed], is_score=is_classifier(model))
     views = list(space.views(x[first]))
     pick = np.zeros(len(x), int) if folds is None else folds
     stratum, code = (np.stack(each)[pick, inverse] for each in zip(*views, strict=True))

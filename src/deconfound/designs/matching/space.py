@@ -11,10 +11,10 @@ from scipy.sparse import issparse
 from deconfound.errors import DeconfoundError
 from deconfound.learners.egm.model import EGMModel
 from deconfound.nuisance.models import Fitted
-from deconfound.records import saved_as
+from deconfound.records import saved_as, saved_as_formula
 
 
-@saved_as("confounder block")
+@saved_as_formula("__call__")
 @dataclass(frozen=True)
 class Confounders:
     """The block z0 of one fold's CausalEGM, scaled to unit variance on average."""
@@ -48,6 +48,7 @@ class Space:
     coded: tuple[int, ...]  # level numbers, which have no distance
     exact: list[int]
     strata: np.ndarray  # the distinct values of the `exact` columns
+    by_fold: bool = False  # are the maps the folds' z0? Those read every column
 
     def columns(self, x: np.ndarray) -> np.ndarray:
         x = np.delete(x, self.coded, axis=1) if self.coded else x
@@ -65,9 +66,7 @@ class Space:
         if not self.maps:
             yield stratum, self.columns(x)
         for fold, embed in enumerate(self.maps):
-            code = np.asarray(embed(x if isinstance(embed, Confounders) else self.columns(x)), float).reshape(
-                len(x), -1
-            )
+            code = np.asarray(embed(x if self.by_fold else self.columns(x)), float).reshape(len(x), -1)
             if not np.isfinite(code).all():
                 raise DeconfoundError("The model to match on returned values that are not finite.")
             yield stratum + fold, code

@@ -4,15 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from deconfound.formulas import in_blocks
 from deconfound.learners.sample import Arms, Dose
 from deconfound.nuisance.models import Ensemble
-from deconfound.records import saved_as
 
 SPAN = 4096.0  # between periods. Doses beyond half as many standard deviations are drawn in
 BLOCK_CELLS = 500_000  # rows times treatments times periods that are predicted at once
 
 
-@saved_as("treatment by period")
 @dataclass(frozen=True)
 class Periods:
     """A `Coding` of the treatment and the period together, which `pack` makes one number."""
@@ -39,17 +38,17 @@ class Periods:
         time_varying = own
         if isinstance(self.treatment, Dose):
             time_varying = own[:, :1]
-            own[:, 1] = own[:, 0] ** 2 / 2  # a hazard's logarithm is no place for a far dose
+            # A square stands for the dose itself: a hazard's logarithm is no place for a far dose.
+            own = np.concatenate([time_varying, time_varying**2 / 2, own[:, 2:]], 1)
         if self.count == 1:
             return own
         position = (2 * period / (self.count - 1) - 1).astype(np.float32)[:, None]
-        return np.hstack([own, position, time_varying * position])
+        return np.concatenate([own, position, time_varying * position], 1)
 
     def target(self, t: np.ndarray) -> np.ndarray:
         return self.treatment.target(self._unpack(t)[0])
 
 
-@saved_as("hazard")
 @dataclass(frozen=True)
 class Hazard:
     """The chance of one kind of exit in each period, for a row that is at risk of it throughout."""
@@ -58,15 +57,17 @@ class Hazard:
     coding: Periods
     odds: np.ndarray  # for each period, the factor from the model's odds to the true ones
 
+    def _chances(self, packed: np.ndarray, x: np.ndarray) -> np.ndarray:
+        assert self.model
+        return self.model.predict(x, packed).clip(1e-7, 1 - 1e-6)
+
     def __call__(self, x: np.ndarray, treatments: np.ndarray) -> np.ndarray:
         """(row, treatment, period)"""
-        odds = np.broadcast_to(self.odds, (*treatments.shape, self.coding.count))
-        if self.model:
-            packed = self.coding.pack(treatments[..., None], np.arange(self.coding.count)).reshape(len(x), -1)
-            size = max(BLOCK_CELLS // packed.shape[1], 1)
-            blocks = (slice(first, first + size) for first in range(0, len(x), size))
-            chance = np.concatenate([self.model.predict(x[rows], packed[rows]) for rows in blocks]).clip(1e-7, 1 - 1e-6)
-            odds = odds * (chance / (1 - chance)).reshape(odds.shape)
+        if self.model is None:
+            return np.zeros_like(treatments, float)[..., None] + self.odds / (1 + self.odds)
+        packed = self.coding.pack(treatments[..., None], np.arange(self.coding.count))
+        chance = in_blocks(self._chances, BLOCK_CELLS, 1, packed.reshape(x.shape[0], -1), x)
+        odds = self.odds * (chance / (1 - chance)).reshape(packed.shape)
         return odds / (1 + odds)
 
 
@@ -78,7 +79,6 @@ def incidence(event: np.ndarray, competing: np.ndarray, ahead: np.ndarray) -> np
     return event_first[..., 0] + (event_free[..., :-1] * event_first[..., 1:]).sum(-1)
 
 
-@saved_as("risk model")
 @dataclass(frozen=True)
 class Risk:
     """A `Model` of the risk of the event by the horizon."""

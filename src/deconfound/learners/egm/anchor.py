@@ -4,13 +4,14 @@ A small network finds smooth interactions that a search over terms misses, and m
 confounders that regressions find. Their errors differ, so their average beats both.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import expit
 
+from deconfound.formulas import regressed
 from deconfound.learners.blend import variance_of_sum
 from deconfound.learners.features import screen, targets_of
 from deconfound.learners.learner import OneAgainstRest, Regressing, Regression
@@ -18,7 +19,7 @@ from deconfound.learners.linear import Linear
 from deconfound.learners.sample import Arms, Model, Sample, Task, Unconditional
 from deconfound.learners.scaling import Scaler, row_blocks
 from deconfound.learners.splines import Splines
-from deconfound.records import saved_as
+from deconfound.records import saved_as_formula
 
 # These constants were chosen by held-out loss on the tuning tables; docs/causalegm.md has the ranges tried.
 SEARCH_COST = 0.8
@@ -31,7 +32,7 @@ def _freedom(splines: Splines) -> float:
     return len(splines.terms) * float(1 + SEARCH_COST * np.log(len(splines.low)))
 
 
-@saved_as("shrunk splines")
+@saved_as_formula("predict")
 @dataclass(frozen=True)
 class ShrunkSplines:
     """The spline fit, shrunk towards the linear fit by the positive-part James-Stein rule."""
@@ -59,9 +60,10 @@ class ShrunkSplines:
             factor = max(1 - freedom * noise, 0.0)
         return cls(linear, splines, float(factor))
 
-    def predict(self, x: np.ndarray, treatments: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
-        for straight, bent in zip(self.linear.predict(x, treatments), self.splines.predict(x, treatments), strict=True):
-            yield straight + self.factor * (bent - straight)
+    def predict(self, x: np.ndarray, treatments: Sequence[np.ndarray]) -> Iterable[np.ndarray]:
+        straight = regressed(self.linear, x, treatments)
+        bent = regressed(self.splines, x, treatments)
+        return (straight + self.factor * (bent - straight)).T
 
 
 @dataclass(frozen=True)

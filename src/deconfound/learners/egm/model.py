@@ -2,22 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import expit
 
+from deconfound.formulas import by_column, for_each_row, in_blocks, regressed, softmax
 from deconfound.learners.nets import layers
+from deconfound.learners.nets.fitted import Network
 from deconfound.learners.nets.layers import Array, Net
 from deconfound.learners.sample import Arms, Coding, Dose, Model
-from deconfound.learners.scaling import Scaler, row_blocks
-from deconfound.records import saved_as
+from deconfound.learners.scaling import BLOCK_CELLS, Scaler, row_blocks
 
 Nets = dict[str, Net]
 WAVE = 1.6 * np.pi  # an embedded column runs through 1.6 periods, most of them within two standard deviations
+HEAD_CELLS = 50_000  # of codes, whose hidden layers stay in the processor's cache
 
 
-@saved_as("egm layout")
 @dataclass(frozen=True)
 class Config:
     """Everything that shapes the compiled step."""
@@ -42,23 +44,24 @@ def decode(config: Config, nets: Nets, z: Array) -> Array:
 
 
 def outcome(config: Config, nets: Nets, z: Array, treatment: Array) -> Array:
-    """F. Outputs past the first multiply the treatment's features, which eases effect modification."""
-    xp = z.__array_namespace__()
-    seen = xp.concat([z[:, : sum(config.latent[:2])], treatment], axis=1)
-    out = layers.forward_with_shortcut(nets["F"], seen, config.activation)
-    return out[:, 0] + (out[:, 1:] * treatment[:, : out.shape[1] - 1]).sum(1)
+    """F."""
+    return layers.forward_with_treatment(nets["F"], z[:, : sum(config.latent[:2])], treatment, config.activation)
 
 
 def treatment(config: Config, nets: Nets, z: Array) -> Array:
     """H: a dose, or the log-odds of each later arm against the first."""
     xp = z.__array_namespace__()
-    ends = np.cumsum(config.latent)
-    seen = xp.concat([z[:, : ends[0]], z[:, ends[1] : ends[2]]], axis=1)
+    seen = xp.concat(_treatment_blocks(config, z), axis=1)
     out = layers.forward_with_shortcut(nets["H"], seen, config.activation)
     return xp.concat([xp.zeros_like(out[:, :1]), out], axis=1) if config.discrete else out
 
 
-@saved_as("egm model")
+def _treatment_blocks(config: Config, z: Array) -> list[Array]:
+    """z0 and z2."""
+    ends = np.cumsum(config.latent)
+    return [z[:, : ends[0]], z[:, ends[1] : ends[2]]]
+
+
 @dataclass(frozen=True)
 class EGMModel:
     """Trained networks with all the scaling that raw values need."""
@@ -82,14 +85,22 @@ class EGMModel:
         See Gorishniy, Rubachev and Babenko, "On Embeddings for Numerical Features in Tabular Deep Learning".
         """
         v = self.scaler(x)
-        if not (self.embedded or width > v.shape[-1]):
-            return v
-        angle = np.float32(WAVE) * np.tanh(v[..., list(self.embedded)] / 2)
-        padding = np.zeros((*v.shape[:-1], max(width - v.shape[-1] - 2 * angle.shape[-1], 0)), np.float32)
-        return np.concatenate([v, np.sin(angle), np.cos(angle), padding], axis=-1)
+        parts = [v]
+        if self.embedded:
+            angle = np.float32(WAVE) * np.tanh(v.take(self.embedded, -1) / 2)
+            parts += [np.sin(angle), np.cos(angle)]
+        if (padding := width - len(self.scaler.mean) - 2 * len(self.embedded)) > 0:
+            parts.append(np.zeros((*v.shape[:-1], padding), np.float32))
+        return np.concatenate(parts, axis=-1) if len(parts) > 1 else v
+
+    def _network(self, name: str) -> Network:
+        return Network(self.nets[name], self.config.activation)
+
+    def _encode(self, x: np.ndarray) -> np.ndarray:
+        return self._network("E")(self.embed(x))
 
     def encode(self, x: np.ndarray) -> np.ndarray:
-        return np.concatenate([encode(self.config, self.nets, self.embed(x[b])) for b in row_blocks(x)])
+        return in_blocks(self._encode, BLOCK_CELLS, 1, x)
 
     def decode(self, z: np.ndarray) -> np.ndarray:
         return self.scaler.inverse(decode(self.config, self.nets, z)[:, : len(self.scaler.mean)])
@@ -109,26 +120,25 @@ class EGMModel:
 
     def treatment(self, x: np.ndarray) -> np.ndarray:
         """Each arm's probability, or one column with the dose's expected normal score."""
-        return self._anchored("treatment", self._treatment_head, x, np.zeros((len(x), 1)))
+        return self._anchored("treatment", self._treatment_head, x, for_each_row(x, np.zeros(1)))
+
+    def _scaled_outcomes(self, z: np.ndarray, treatments: np.ndarray) -> np.ndarray:
+        return regressed(self._network("F"), z[:, : sum(self.config.latent[:2])], by_column(self.inputs, treatments))
 
     def _outcome_head(self, x: np.ndarray, treatments: np.ndarray) -> np.ndarray:
-        z = self.encode(x)
-        out = np.empty(treatments.shape)
-        for block in row_blocks(z, 50_000):
-            for column, t in enumerate(treatments[block].T):
-                scaled = outcome(self.config, self.nets, z[block], self.inputs(t))
-                out[block, column] = self.offset(t) + self.y_scale * scaled.astype(float)
+        scaled = in_blocks(self._scaled_outcomes, HEAD_CELLS, 1, self.encode(x), treatments)
+        out = self.offset(treatments) + self.y_scale * scaled.astype(float)
         return expit(out) if self.config.binary else out
 
     def _treatment_head(self, x: np.ndarray, _: np.ndarray) -> np.ndarray:
-        out = treatment(self.config, self.nets, self.encode(x)).astype(float)
-        return softmax(out, axis=1) if self.config.discrete else out
+        out = self._network("H")(np.concatenate(_treatment_blocks(self.config, self.encode(x)), 1)).astype(float)
+        return softmax(np.insert(out, 0, 0, axis=1)) if self.config.discrete else out
 
     def _anchored(self, role: str, head: Callable, x: np.ndarray, treatments: np.ndarray) -> np.ndarray:
         if role not in self.anchors:
             return head(x, treatments)
         parts = (self.network_weights[role], head), (1 - self.network_weights[role], self.anchors[role].predict)
-        return np.asarray(sum(weight * predict(x, treatments) for weight, predict in parts if weight))
+        return reduce(np.add, (weight * predict(x, treatments) for weight, predict in parts if weight))
 
     def inputs(self, t: np.ndarray) -> np.ndarray:
         features = self.coding.features(t)
@@ -137,13 +147,14 @@ class EGMModel:
         if not isinstance(self.coding, Dose):
             return features
         features = np.delete(features, 1, axis=1)
-        return np.c_[features, self.coding.logarithmic(t).astype(np.float32)] if self.log_dose else features
+        if not self.log_dose:
+            return features
+        return np.concatenate([features, self.coding.logarithmic(t).astype(np.float32)[:, None]], 1)
 
     def offset(self, t: np.ndarray) -> np.ndarray:
         return self.y_centre + self.y_slope * (self.coding.linear(t) if isinstance(self.coding, Dose) else 0 * t)
 
 
-@saved_as("egm treatment head")
 @dataclass(frozen=True)
 class TreatmentHead:
     """A CausalEGM as a model of the treatment."""

@@ -1,18 +1,36 @@
-"""The two plain networks once trained, in NumPy."""
+"""Networks once trained, in NumPy."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import softmax
 
+from deconfound.formulas import in_blocks, one_step, softmax
 from deconfound.learners import blend
 from deconfound.learners.features import Features
 from deconfound.learners.nets import layers
-from deconfound.learners.scaling import Scaler, row_blocks
-from deconfound.records import saved_as
+from deconfound.learners.scaling import Scaler
+from deconfound.records import saved_as, saved_as_formula
+
+BLOCK_CELLS = 100_000  # whose hidden layers stay in the processor's cache
 
 
-@saved_as("autoencoder")
+@saved_as("network")
+@dataclass(frozen=True)
+class Network:
+    net: layers.Net
+    activation: str
+
+    @one_step
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        return layers.forward_with_shortcut(self.net, x, self.activation)
+
+    def predict(self, x: np.ndarray, treatments: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
+        """As a `Regressor`."""
+        return (layers.forward_with_treatment(self.net, x, t, self.activation) for t in treatments)
+
+
+@saved_as_formula("__call__")
 @dataclass(frozen=True)
 class Encoder:
     scaler: Scaler
@@ -21,15 +39,15 @@ class Encoder:
     metric: np.ndarray  # stretches the code so that its distances mean what the covariates' do
     view: Features | None = None  # through which it sees the covariates, if not as they are
 
+    def _code(self, x: np.ndarray) -> np.ndarray:
+        seen = x if self.view is None else self.view(x)
+        return Network(self.net, self.activation)(self.scaler(seen).astype(float))
+
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        seen = (x[rows] if self.view is None else self.view(x[rows]) for rows in row_blocks(x, 500_000))
-        blocks = (self.scaler(block).astype(float) for block in seen)
-        return (
-            np.concatenate([layers.forward_with_shortcut(self.net, b, self.activation) for b in blocks]) @ self.metric
-        )
+        return in_blocks(self._code, 5 * BLOCK_CELLS, 1, x) @ self.metric
 
 
-@saved_as("propensity network")
+@saved_as_formula("__call__")
 @dataclass(frozen=True)
 class Scorer:
     scaler: Scaler
@@ -38,13 +56,13 @@ class Scorer:
     activation: str
     calibration: np.ndarray
 
+    def _chances(self, x: np.ndarray) -> np.ndarray:
+        scaled = self.scaler(x).astype(float)
+        each = [softmax(Network(net, self.activation)(scaled)) for net in self.nets]
+        return blend.calibrated(np.tensordot(self.weights, np.stack(each), 1), self.calibration)
+
     def chances(self, x: np.ndarray) -> np.ndarray:
-        blocks = []
-        for block in row_blocks(x, 100_000):
-            scaled = self.scaler(x[block]).astype(float)
-            each = [softmax(layers.forward(net, scaled, self.activation), axis=1) for net in self.nets]
-            blocks.append(blend.calibrated(np.tensordot(self.weights, each, 1), self.calibration))
-        return np.concatenate(blocks)
+        return in_blocks(self._chances, BLOCK_CELLS, 1, x)
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         return self.chances(x)[:, 1:]

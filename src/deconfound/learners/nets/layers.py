@@ -76,6 +76,13 @@ def forward_with_shortcut(net: Net, x: Array, activation: str) -> Array:
     return out + first[:, hidden:] if first.shape[1] > hidden else out
 
 
+def forward_with_treatment(net: Net, x: Array, treatment: Array, activation: str) -> Array:
+    """One value for each row. Outputs past the first multiply the treatment's features, which eases effect
+    modification."""
+    out = forward_with_shortcut(net, x.__array_namespace__().concat([x, treatment], axis=1), activation)
+    return out[:, 0] + (out[:, 1:] * treatment[:, : out.shape[1] - 1]).sum(1)
+
+
 def jacobian(net: Net, x: np.ndarray, activation: str) -> np.ndarray:
     """The derivatives of `forward_with_shortcut`, or of `forward`, as (row, input, output).
 

@@ -1,21 +1,25 @@
-"""Predictors that only old files hold. They are frozen, so that those files predict as they did."""
+"""The estimators' predictors as release 0.2.0 had them. They are frozen, so that its files predict as they did, and
+are saved again as formulas."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit, logit
 
+from deconfound.formulas import at_arm, for_each_row, in_blocks, softmax
 from deconfound.inference.dose_basis import DoseBasis
+from deconfound.learners.sample import Arms, Dose
 from deconfound.nuisance.models import Ensemble
 from deconfound.nuisance.units import Units
-from deconfound.records import saved_as
+from deconfound.records import saved_as_formula
 
+SPAN = 4096.0  # between periods
+HAZARD_CELLS = 500_000  # that are predicted at once
 GroupEffects = Callable[[np.ndarray], np.ndarray]
 
 
-@saved_as("blank bias")
 @dataclass(frozen=True)
 class BlankBias:
     """The bias that blank confounders left in the models' effects: linear in a row's blanks, plus one square."""
@@ -28,48 +32,73 @@ class BlankBias:
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """(row, contrast)."""
-        blank = x[:, self.columns] * self.signs > 0
-        terms = blank.astype(float) @ self.loadings
-        if len(self.columns) > 1:
-            terms = np.concatenate([terms, terms[..., :1] ** 2 / self.typical[:, None, None]], 2)
-        return np.einsum("krj,kj->rk", terms, np.atleast_2d(self.slopes))
+        blank = (x[:, self.columns] * self.signs > 0).astype(float)
+        biases = []
+        for loadings, typical, slopes in zip(self.loadings, self.typical, np.atleast_2d(self.slopes), strict=True):
+            terms = blank @ loadings
+            if len(self.columns) > 1:
+                terms = np.concatenate([terms, terms[:, :1] ** 2 / typical], 1)
+            biases.append(terms @ slopes)
+        return np.stack(biases, 1)
 
 
-@saved_as("arms less blank bias")
+@saved_as_formula("outcomes", "effects", "predict")
 @dataclass(frozen=True)
-class ArmsLessBlankBias:
-    biased: Any  # an arm predictor
-    bias: BlankBias
+class ArmPredictor:
+    outcome: Ensemble
     treatment: Ensemble
+    units: Units
     calibration: np.ndarray
-    groups: GroupEffects | None
-    level: float
+    offset: np.ndarray  # an effect becomes offset + share * effect, in log-odds for a risk
+    share: np.ndarray
+    bounds: np.ndarray | None  # to which it is first clipped
     control: int
     binary: bool
+    groups: GroupEffects | None
+    level: float
+    bias: BlankBias | None
 
     def _bounded(self, outcomes: np.ndarray) -> np.ndarray:
         return outcomes.clip(0, 1) if self.binary else outcomes
 
+    def _linked(self, x: np.ndarray) -> np.ndarray:
+        stacked = self.outcome.predict(x, for_each_row(x, np.arange(len(self.share))))
+        return logit(stacked.clip(1e-6, 1 - 1e-6)) if self.binary else stacked
+
+    def _shrunk(self, linked: np.ndarray) -> np.ndarray:
+        effects = linked - linked[:, [self.control]]
+        return self.offset + self.share * (effects if self.bounds is None else effects.clip(*self.bounds))
+
     def outcomes(self, x: np.ndarray) -> np.ndarray:
-        """(row, arm). The bias leaves each row's expected outcome, over its chances of each arm, as it was."""
-        log_chances = np.log(self.treatment.predict(x).clip(1e-9))
-        chances = softmax(self.calibration[0] * log_chances + self.calibration[1:], axis=1)
-        bias = np.insert(self.bias(x), self.control, 0, axis=1)
-        bias -= (bias * chances).sum(1, keepdims=True)
-        return self._bounded(self.biased.outcomes(x) + self.level - bias)
+        """(row, arm). Shrinkage and bias leave each row's expected outcome, over its chances of each arm, as it was."""
+        chances = softmax(self.calibration[0] * np.log(self.treatment.predict(x).clip(1e-9)) + self.calibration[1:])
+        linked = self._linked(x)
+        effects = self._shrunk(linked)
+        linked = effects + ((linked - effects) * chances).sum(1, keepdims=True)
+        outcomes = self.units.restore(expit(linked) if self.binary else linked)
+        if self.bias:
+            bias = np.insert(self.bias(x), self.control, 0, axis=1)
+            outcomes = outcomes - bias + (bias * chances).sum(1, keepdims=True)
+        return self._bounded(outcomes + self.level)
 
     def effects(self, x: np.ndarray) -> np.ndarray:
-        outcomes = self.outcomes(x)
-        return np.delete(outcomes - outcomes[:, [self.control]], self.control, axis=1)
+        if self.binary or self.bias:
+            outcomes = self.outcomes(x)
+            effects = outcomes - outcomes[:, [self.control]]
+        else:
+            varies = np.delete(self.share, self.control).any()
+            linked = self._linked(x) if varies else for_each_row(x, np.zeros(len(self.share)))
+            effects = self.units.scale * self._shrunk(linked)
+        return np.delete(effects, self.control, axis=1)
 
     def predict(self, x: np.ndarray, t: np.ndarray) -> np.ndarray:
-        outcomes = self.outcomes(x)[np.arange(len(x)), t.astype(int)]
+        outcomes = at_arm(self.outcomes(x), t)
         return self._bounded(outcomes + self.groups(x) if self.groups else outcomes)
 
 
-@saved_as("secant dose predictor")
+@saved_as_formula("effects", "predict")
 @dataclass(frozen=True)
-class SecantDosePredictor:
+class DosePredictor:
     outcome: Ensemble
     treatment: Ensemble
     units: Units
@@ -86,22 +115,87 @@ class SecantDosePredictor:
 
     def _outcomes(self, x: np.ndarray, doses: np.ndarray) -> np.ndarray:
         outcomes = self.units.restore(self.outcome.predict(x, doses))
-        if self.bias is None:
+        if self.bias is None or self.score_curve is None:
             return outcomes
-        scores = (self.basis(doses.ravel()) @ self.score_curve).reshape(doses.shape)
+        scores = self.basis.evaluate(self.score_curve, doses.reshape(-1)).reshape(doses.shape)
         return outcomes - self.bias(x) * (scores - self.treatment.predict(x))
 
     def effects(self, x: np.ndarray) -> np.ndarray:
         if not self.share:
-            return np.full((len(x), 1), self.offset)
-        outcomes = self._outcomes(x, np.broadcast_to(self.nodes, (len(x), len(self.nodes)))) - self.units.centre
+            return for_each_row(x, np.array([self.offset]))
+        outcomes = self._outcomes(x, for_each_row(x, self.nodes)) - self.units.centre
         return (self.offset + self.share * outcomes @ self.secants)[:, None]
 
     def predict(self, x: np.ndarray, t: np.ndarray) -> np.ndarray:
-        points = self.basis.points
-        outcomes = (
-            self._outcomes(x, t[:, None])[:, 0] + self.basis(t.clip(points.min(), points.max())) @ self.correction
-        )
+        outcomes = self._outcomes(x, t[:, None])[:, 0] + self.basis.evaluate(self.correction, self.basis.clip(t))
         if self.groups:
-            outcomes += self.groups(x)
+            outcomes = outcomes + self.groups(x)
         return outcomes.clip(0, 1) if self.binary else outcomes
+
+
+@dataclass(frozen=True)
+class Periods:
+    """The coding of `SPAN` times the period, plus the arm or the standardised dose."""
+
+    treatment: Arms | Dose
+    count: int
+
+    def features(self, packed: np.ndarray) -> np.ndarray:
+        period = np.rint(packed / SPAN)
+        t = packed - SPAN * period
+        if isinstance(dose := self.treatment, Dose):
+            own = dose.features(dose.scale * (t + dose.centre / dose.scale).round(9))
+            varying = own[:, :1]
+            own = np.concatenate([varying, varying**2 / 2, own[:, 2:]], 1)
+        else:
+            own = varying = self.treatment.features(t)
+        if self.count == 1:
+            return own
+        position = (2 * period / (self.count - 1) - 1).astype(np.float32)[:, None]
+        return np.concatenate([own, position, varying * position], 1)
+
+
+@dataclass(frozen=True)
+class Hazard:
+    model: Any  # an ensemble, or None
+    coding: Periods
+    odds: np.ndarray
+
+    def _chances(self, packed: np.ndarray, x: np.ndarray) -> np.ndarray:
+        return self.model.predict(x, packed).clip(1e-7, 1 - 1e-6)
+
+    def __call__(self, x: np.ndarray, t: np.ndarray) -> np.ndarray:
+        """(row, treatment, period)"""
+        if isinstance(dose := self.coding.treatment, Dose):
+            t = dose.linear(t).clip(1 - SPAN / 2, SPAN / 2 - 1)
+        packed = SPAN * np.arange(self.coding.count) + t[..., None]
+        odds = np.zeros_like(packed) + self.odds
+        if self.model:
+            chance = in_blocks(self._chances, HAZARD_CELLS, 1, packed.reshape(x.shape[0], -1), x)
+            odds = odds * (chance / (1 - chance)).reshape(packed.shape)
+        return odds / (1 + odds)
+
+
+@dataclass(frozen=True)
+class Risk:
+    event: Hazard
+    competing: Hazard
+    ahead: np.ndarray
+
+    def predict(self, x: np.ndarray, treatments: np.ndarray) -> np.ndarray:
+        event = self.event(x, treatments)
+        competing = self.competing(x, treatments)
+        event_free = np.cumprod((1 - event) * (1 - competing), -1)
+        event_first = event * (1 - self.ahead * competing)
+        return event_first[..., 0] + (event_free[..., :-1] * event_first[..., 1:]).sum(-1)
+
+
+@saved_as_formula("__call__")
+@dataclass(frozen=True)
+class Confounders:
+    fitted: Any  # a fold's CausalEGM
+    scale: float
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        model = self.fitted.model
+        return model.encode(self.fitted.features(x))[:, : model.config.latent[0]] / self.scale
