@@ -42,7 +42,9 @@ def anchor(args, study):
         result = dc.estimate(args.data / "survival/pbc.csv", "trt", "status", [], time="time", horizon=1826, **options)
     answer, expected, order = result._analysis.answer, np.array(FROM_R[study]), result._analysis.outline.treatment.order
     crude = [
-        part for m in (answer.crude, answer.survival.crude_time) for part in (m.values, np.diag(m.covariance) ** 0.5)
+        part
+        for m in (answer.crude, answer.record["survival"].crude_time)
+        for part in (m.values, np.diag(m.covariance) ** 0.5)
     ]
     crude, own = np.array(crude)[:, order], np.array([means.values[order] for means in answer.means])
     return {

@@ -11,10 +11,8 @@ import pandas as pd
 
 from deconfound.errors import DeconfoundError
 from deconfound.findings import Finding
-from deconfound.fit import Answer, Estimator, Fit, Predictor
-from deconfound.inference.curves import Curve
+from deconfound.fit import Answer, ByRow, Estimator, Fit, Predictor
 from deconfound.inference.estimates import Estimate
-from deconfound.inference.scores import Scores
 from deconfound.inference.spanning import has_intervals, spanned, weaker
 from deconfound.records import saved_as
 from deconfound.registry import design_for
@@ -67,21 +65,6 @@ class Provenance:
     versions: dict[str, str]
 
 
-@saved_as("by row")
-@dataclass(frozen=True)
-class ByRow:
-    roster: Roster
-    scores: Scores
-    effects: np.ndarray  # (row, contrast)
-    record: Any = None  # the design's own
-    as_read: Rows | None = None  # if the scores' rows had outcomes set aside, for their blank covariates
-
-    @property
-    def described(self) -> Rows:
-        """The rows that counts and crude figures describe."""
-        return self.as_read or self.scores.rows
-
-
 @dataclass(frozen=True)
 class Origin:
     """The data and the estimator, which an analysis has only in the process that made it."""
@@ -117,14 +100,13 @@ class Analysis:
     def of(cls, origin: Origin, provenance: Provenance, n_jobs: int | None) -> Self:
         study, fit = origin.study, origin.fit
         design = design_of(study.outline, provenance.kind)
-        rows = ByRow(study.roster, fit.scores, fit.effects, fit.row_record) if fit.scores else None
         return cls(
             outline=study.outline,
             census=design.census(study),
             provenance=provenance,
             answer=fit.answer,
             model=fit.predictor,
-            rows=rows,
+            rows=fit.by_row,
             source=origin,
             n_jobs=n_jobs,
         )
@@ -192,11 +174,6 @@ class Analysis:
 
     def effects(self) -> pd.DataFrame:
         return self.table("effects")
-
-    def dose_response(self) -> Curve:
-        if self.answer.curve is None:
-            raise self.design.refusal("curve")
-        return self.answer.curve
 
 
 def design_of(outline: Outline, kind: str = "") -> "type[Design]":

@@ -30,8 +30,8 @@ class Family:
         parts = []
         for analysis in analyses.values():
             by_row = analysis.by_row("Joint intervals")
-            influence = np.zeros((len(whole.roster.included), by_row.scores.influence.shape[1]))
-            influence[by_row.roster.included] = by_row.scores.rows.weight[:, None] * by_row.scores.influence
+            influence = np.zeros((len(whole.roster.included), by_row.influence.shape[1]))
+            influence[by_row.roster.included] = by_row.scores.rows.weight[:, None] * by_row.influence
             parts.append(influence[whole.roster.included])
         influence = np.hstack(parts)
         errors = Estimates.of(np.zeros(influence.shape[1]), influence, Sampling.of(whole.rows))

@@ -83,7 +83,7 @@ def test_the_scores_give_the_headline_again(groups):
     found = aipw(replace(weights, rows=replace(weights.rows, groups=groups)), 0.5 * outcomes, inflation=1.1)
     [first], [again] = found.contrasts, headline(found.scores)
     assert (again.value, again.std_error) == pytest.approx((first.value, first.std_error))
-    assert np.linalg.norm(found.scores.influence) / 400 == pytest.approx(first.std_error)
+    assert np.linalg.norm(found.contrasts.influence) == pytest.approx(first.std_error)
     repeated = Projection.overall(found.scores).arms_for(found.scores.predicted, found.scores.residual)
     assert repeated.covariance == pytest.approx(found.arms.covariance)
 

@@ -47,7 +47,7 @@ def test_the_slope_and_the_curve_are_those_of_their_equations(panel, monkeypatch
     monkeypatch.setattr(regression.Regression, "_design_effect", lambda *_: 1.0)
     result = run(panel, weights="w")
     origin = result._analysis.source
-    nuisance, basis, everyone = origin.fit.nuisance, origin.fit.answer.curve.basis, np.arange(len(panel))
+    nuisance, basis, everyone = origin.fit.nuisance, origin.fit.answer.record["curve"].basis, np.arange(len(panel))
     propensity = propensity_of(origin.study, nuisance, basis)
     t, y, x = panel["t"].to_numpy(), panel["y"].to_numpy(), origin.study.matrix.take(everyone)
     share = panel["w"].to_numpy() / panel["w"].sum()
@@ -146,7 +146,7 @@ def test_the_spline_gains_knots_only_where_the_data_need_them():
     assert holds(table, np.tanh(8 * (table["dose"] - 0.3)))
     assert table["std_error"].max() < 0.05
     gentle = run(study(confounded, lambda d, t: d["x1"] + np.tanh(t), 20_000, noise=0.5))
-    assert len(gentle._analysis.answer.curve.basis.grid) == 25
+    assert len(gentle._analysis.answer.record["curve"].basis.grid) == 25
 
 
 @pytest.mark.parametrize("odds", [-1, -4, 4])

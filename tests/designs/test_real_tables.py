@@ -134,7 +134,7 @@ def test_the_atts_weights_keep_their_bound():
     x = rng.normal(size=3000)
     result = run({"t": rng.random(3000) < expit(3 * x - 4), "y": rng.normal(x), "x1": x}, estimand="att")
     scores = result._analysis.rows.scores
-    weights = scores.balancing[scores.rows.t == 0]
+    weights = result._analysis.rows.columns["balancing_weight"][scores.rows.t == 0]
     assert scores.bounded.any()
     assert weights.max() / weights.mean() == pytest.approx(weight_bound(scores.rows))
 

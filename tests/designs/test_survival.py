@@ -77,9 +77,9 @@ def test_crude_curves_are_kaplan_meier_and_no_covariates_give_the_same(digits):
     steps = np.r_[0, curve.quantiles[curve.quantiles < HORIZON], HORIZON]
     area, (mean, std_error) = (1 - curve.evaluate(steps[:-1])) @ np.diff(steps), line(result, "restricted mean time: 1")
     assert within(mean, area, std_error, 0.1)
-    assert result._analysis.answer.survival.crude_time.values[result._analysis.outline.treatment.number_of(1)] == (
-        pytest.approx(area)
-    )
+    assert result._analysis.answer.record["survival"].crude_time.values[
+        result._analysis.outline.treatment.number_of(1)
+    ] == (pytest.approx(area))
 
 
 def test_aalen_johansen_and_its_jackknife_by_hand():

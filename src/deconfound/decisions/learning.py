@@ -262,8 +262,8 @@ def _check(analysis: Analysis, depth: int | None) -> None:
     outline = analysis.outline
     if not outline.treatment.levels:
         raise DeconfoundError(f"A policy chooses between arms, and {outline.treatment.name!r} is a dose. See shift().")
-    scores = analysis.by_row("policy()").scores
-    if scores.cate is None or scores.folds is None or not analysis.has_interval:
+    by_row = analysis.by_row("policy()")
+    if by_row.cate is None or by_row.scores.folds is None or not analysis.has_interval:
         raise DeconfoundError("A policy is judged on held-out rows, which this method lacks. Use method='auto'.")
     if outline.spec.estimand != "ate":
         raise DeconfoundError(
@@ -290,12 +290,12 @@ def _appraised(
     analysis: Analysis, learn: _Learner, options: Options, terms: Terms, using: list[str]
 ) -> tuple[_Learned, Trial, Appraisal]:
     outline, by_row = analysis.outline, analysis.by_row("policy()")
-    scores, weight = by_row.scores, by_row.scores.rows.weight
+    scores, weight = by_row.arm_scores, by_row.scores.rows.weight
     assert scores.folds is not None
     final = learn(None, np.ones(len(weight), bool))
     arms, ranking = _cross_fitted(learn, scores.folds[0], options.lot, weight)
     targets = _targets(final, options)
-    alternative = analysis.alternative.by_row("policy()").scores if analysis.alternative else None
+    alternative = analysis.alternative.by_row("policy()").arm_scores if analysis.alternative else None
     held_out = arms if targets else final.arms
     trial = Trial(by_row.roster, scores, options.cost, options.allowed, final.arms, held_out, alternative)
     value = trial.value(None, outline, terms)

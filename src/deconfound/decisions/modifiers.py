@@ -24,7 +24,6 @@ from deconfound.io.names import Names, plain
 
 OTHER, MISSING = "(other levels)", "(missing)"
 FEWEST_ROWS = 10  # in each arm, for an estimate
-ROWS_PER_ARM = 5  # of a dose, which say as much of a slope as one row in each arm says of a difference
 FEWEST_UNITS = 3  # with fewer, a variance has no degrees of freedom to speak of
 MOST_LEVELS, MOST_TERMS, MOST_KNOTS, COMPONENTS = 30, 100, 10, 3  # as many as anyone would read
 MOST_NUMBERS = 6  # distinct ones, which are then shown as levels
@@ -80,8 +79,8 @@ def read_modifier(analysis: Analysis, name: str, question: str) -> list[Modifier
 def _sizes(scores: Scores, codes: np.ndarray, count: int) -> np.ndarray:
     """For each code, the rows with an outcome in its scarcest arm; or 0 if too few clusters or members have it."""
     rows = scores.rows
-    arms = [rows.observed / ROWS_PER_ARM] if scores.propensity is None else scores.received.T * rows.observed
-    sizes = np.min([np.bincount(codes, own, count) for own in arms], 0)
+    sides = scores.sides & rows.observed
+    sizes = np.min([np.bincount(codes, own, count) for own in sides], 0) / scores.rows_per_comparison
     enough = np.bincount(codes, scores.population > 0, count) >= FEWEST_UNITS
     if rows.cluster is not None:
         cells = pd.unique(rows.cluster.astype(np.int64) * count + codes)
@@ -236,10 +235,9 @@ def _smooth(analysis: Analysis, modifier: Modifier, at: list[Any] | None) -> Tab
 
 def _overlaps(scores: Scores, values: np.ndarray, points: np.ndarray, knots: np.ndarray) -> np.ndarray:
     """Has every arm some rows within half a piece of the spline of each point?"""
-    rows, widths = scores.rows, np.diff(knots)
+    widths = np.diff(knots)
     reach = widths[(knots.searchsorted(points) - 1).clip(0, len(widths) - 1)] / 2
-    arms = [rows.observed] if scores.propensity is None else (scores.received.T > 0) & rows.observed
-    ordered = [np.sort(values[own]) for own in arms]
+    ordered = [np.sort(values[own]) for own in scores.sides & scores.rows.observed]
     counts = [each.searchsorted(points + reach, "right") - each.searchsorted(points - reach) for each in ordered]
     return np.min(counts, 0) >= FEWEST_ROWS / 2
 

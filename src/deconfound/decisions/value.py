@@ -14,7 +14,7 @@ from deconfound.inference.effects import effect_row
 from deconfound.inference.estimates import Estimates
 from deconfound.inference.projection import Projection
 from deconfound.inference.sampling import Sampling, square_root
-from deconfound.inference.scores import Scores
+from deconfound.inference.scores import ArmScores
 from deconfound.inference.spanning import spanned
 from deconfound.records import saved_as
 from deconfound.study.study import Outline, Roster
@@ -41,7 +41,7 @@ def indicators(codes: np.ndarray) -> sparse.csc_array:
     return sparse.csc_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
 
 
-def _thin_cells(scores: Scores, cells: np.ndarray, functionals: np.ndarray) -> np.ndarray:
+def _thin_cells(scores: ArmScores, cells: np.ndarray, functionals: np.ndarray) -> np.ndarray:
     """(move, estimate): an arm's mean in a cell with n < `FEWEST_SEEN` of its rows moves by the noise over root n."""
     rows = scores.rows
     seen = np.array([np.bincount(cells, own * rows.observed) for own in scores.received.T])
@@ -49,7 +49,7 @@ def _thin_cells(scores: Scores, cells: np.ndarray, functionals: np.ndarray) -> n
     return (functionals * np.sqrt(noise * (seen < FEWEST_SEEN) / seen.clip(1))).reshape(len(functionals), -1).T
 
 
-def _unstable_rules(scores: Scores, mixtures: list[Mixture]) -> np.ndarray:
+def _unstable_rules(scores: ArmScores, mixtures: list[Mixture]) -> np.ndarray:
     """(move, estimate): each fold helps to shape every other's rule, so their values are correlated.
 
     That adds at most the variance of the part of a rule that is noise. A rule that thresholds normal noise has a
@@ -63,7 +63,7 @@ def _unstable_rules(scores: Scores, mixtures: list[Mixture]) -> np.ndarray:
     return square_root(Estimates.of(np.zeros(len(mixtures)), influence, Sampling.of(rows)).covariance)
 
 
-def _means(scores: Scores, cells: np.ndarray, mixtures: list[Mixture]) -> Estimates:
+def _means(scores: ArmScores, cells: np.ndarray, mixtures: list[Mixture]) -> Estimates:
     """For shares that are alike within cells."""
     cells = pd.factorize(cells)[0]
     pairs = [(each.shares, each.known + np.zeros(len(cells))) for each in mixtures]
@@ -78,21 +78,21 @@ class Trial:
     """A policy on the study's rows."""
 
     roster: Roster
-    scores: Scores
+    scores: ArmScores
     cost: np.ndarray  # (row, arm)
     allowed: np.ndarray  # (row, arm)
     final: np.ndarray  # each row's arm
     held_out: np.ndarray  # and its arm under the rule that was learned without its fold
-    alternative: Scores | None = None  # of the other analysis of blank confounders
+    alternative: ArmScores | None = None  # of the other analysis of blank confounders
 
-    def _spanning(self, table: Callable[[Scores], pd.DataFrame]) -> pd.DataFrame:
+    def _spanning(self, table: Callable[[ArmScores], pd.DataFrame]) -> pd.DataFrame:
         return table(self.scores) if self.alternative is None else spanned(table(self.scores), table(self.alternative))
 
     def value(self, arms: np.ndarray | None, outline: Outline, terms: Terms) -> pd.DataFrame:
         """An assignment against each alternative, and its own mean, all net of costs. None stands for the policy's."""
         return self._spanning(partial(self._value, arms, outline, terms))
 
-    def _value(self, arms: np.ndarray | None, outline: Outline, terms: Terms, scores: Scores) -> pd.DataFrame:
+    def _value(self, arms: np.ndarray | None, outline: Outline, terms: Terms, scores: ArmScores) -> pd.DataFrame:
         levels, weight = outline.treatment.levels, scores.rows.weight
         only = np.eye(len(levels))
         charge = -terms.sign * self.cost
@@ -132,7 +132,7 @@ class Trial:
         return table.assign(slope=np.gradient(table["estimate"], shares), supported=shares <= reach + 0.5 / steps)
 
     def _gains(
-        self, held_out: Ranking, final: Ranking, terms: Terms, level: float, steps: int, scores: Scores
+        self, held_out: Ranking, final: Ranking, terms: Terms, level: float, steps: int, scores: ArmScores
     ) -> pd.DataFrame:
         weight = scores.rows.weight
         only = np.eye(self.cost.shape[1])

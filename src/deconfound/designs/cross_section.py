@@ -56,7 +56,7 @@ class CrossSection(Design):
 
     def described_as(self, other: Answer) -> Answer:
         """This answer with the counts and crude figures of another, which set no outcome aside."""
-        return replace(self.answer, crude=other.crude, follow_up=other.follow_up)
+        return replace(self.answer, crude=other.crude)
 
     @classmethod
     def family(cls, analyses: dict[str, Analysis], whole: Study) -> Family:
@@ -128,13 +128,13 @@ class CrossSection(Design):
         columns: dict[str, Any] = {"row": by_row.roster.labels(), "weight": scores.rows.weight}
         if scores.folds is not None:
             columns["fold"] = scores.folds[0]
-        columns |= {name: values for name, values in scores.columns.items() if values.ndim == 1}
-        by_arm = {name: values for name, values in scores.columns.items() if values.ndim == 2}
+        columns |= {name: values for name, values in by_row.columns.items() if values.ndim == 1}
+        by_arm = {name: values for name, values in by_row.columns.items() if values.ndim == 2}
         for arm in treatment.order:
             columns |= {f"{name}_{treatment.levels[arm]}": values[:, arm] for name, values in by_arm.items()}
         if self.analysis.has_interval:
             estimates = self.estimates()
-            centred = scores.influence - np.average(scores.influence, 0, scores.rows.weight)
+            centred = by_row.influence - np.average(by_row.influence, 0, scores.rows.weight)
             for (arm, estimate), influence in zip(estimates.items(), centred.T, strict=True):
                 name = "score" if len(estimates) == 1 else f"score_{treatment.levels[arm]}"
                 columns[name] = estimate.value + influence

@@ -13,7 +13,7 @@ from deconfound.designs.arms.predictor import ArmPredictor, Shrinkage
 from deconfound.designs.crude import crude
 from deconfound.designs.dose.estimator import plug_in_dose
 from deconfound.findings import finding
-from deconfound.fit import FEATURES, Answer, Estimator, Fit
+from deconfound.fit import FEATURES, Answer, ByRow, Estimator, Fit
 from deconfound.inference.effects import Means
 from deconfound.inference.estimates import Covariance, Estimates
 from deconfound.inference.peers import tilt
@@ -57,7 +57,8 @@ def _fit(model: CausalEGM, study: Study, n_jobs: int | None) -> Fit:
     who = tilt(weights.propensity, estimand, control) if estimand == "overlap" else weights.population
     unknown = Covariance(np.full((arms, arms), np.nan), np.full(arms, np.nan))
     means = Means.of(Estimates(np.average(outcomes, 0, rows.weight * who), unknown), control=control, binary=binary)
-    scores = replace(aipw(weights, outcomes).scores, binary=binary, bounded=None)
+    found = aipw(weights, outcomes)  # for the checks of overlap and balance
+    by_row = ByRow.of(study, replace(found.scores, binary=binary, bounded=None), found.contrasts, found.columns)
     predictor = ArmPredictor(
         nuisance.outcome.ensemble(),
         nuisance.treatment.ensemble(),
@@ -66,7 +67,7 @@ def _fit(model: CausalEGM, study: Study, n_jobs: int | None) -> Fit:
         shrinkage=Shrinkage(np.zeros(arms), np.ones(arms), control, binary),
     )
     effects = for_all_rows("Individual effects", study.matrix, predictor.effects, arms - 1, n_jobs)
-    return Fit(replace(answer, means=[means]), scores, predictor, effects, egm=nuisance.egm)
+    return Fit(replace(answer, means=[means]), replace(by_row, effects=effects), predictor, egm=nuisance.egm)
 
 
 def plug_in(model: CausalEGM) -> Estimator:

@@ -9,9 +9,8 @@ import pandas as pd
 
 from deconfound.designs import grouped
 from deconfound.designs.arms.aipw import AIPW, aipw
-from deconfound.designs.arms.estimator import answer_of, corrected
+from deconfound.designs.arms.estimator import answer_of, by_row_of, corrected
 from deconfound.fit import Fit
-from deconfound.inference.estimates import Estimates
 from deconfound.inference.scores import Scores
 from deconfound.nuisance.fitting import Nuisance, fit_nuisance
 from deconfound.nuisance.stack import Stack, plan
@@ -31,8 +30,8 @@ def fit_first(study: Study, stack: Stack, n_jobs: int | None) -> tuple[Fit, AIPW
     nuisance = _nuisance(study, stack, n_jobs)
     found, _ = corrected(study, nuisance)
     answer = replace(answer_of(study, nuisance, found), means=[], crude=None)
-    scores = replace(found.scores, folds=nuisance.folds)
-    return Fit(answer, scores, nuisance=nuisance, egm=nuisance.egm, probe=partial(nuisance.probe, study)), found
+    by_row = by_row_of(study, nuisance, found)
+    return Fit(answer, by_row, nuisance=nuisance, egm=nuisance.egm, probe=partial(nuisance.probe, study)), found
 
 
 def fit_second(
@@ -67,17 +66,16 @@ def with_losses(table: pd.DataFrame, other: pd.DataFrame, name: str) -> pd.DataF
     return table.fillna(dict.fromkeys(table.filter(like="_weight"), 0))
 
 
-def linearised(parts: Sequence[Scores], slopes: np.ndarray, values: np.ndarray, contrasts: Estimates) -> Scores:
+def linearised(parts: Sequence[Scores], slopes: np.ndarray, values: np.ndarray) -> Scores:
     """The scores of a smooth function of the `parts`' means, to first order, for the diagnostics to read.
 
-    It has these `values` by arm and these `contrasts`, and `slopes` is its (part, arm) derivative.
+    It has these `values` by arm, and `slopes` is its (part, arm) derivative.
     """
     first = parts[0]
     predicted = np.zeros(first.predicted.shape)
     residual = np.zeros(first.residual.shape)
     deviations: dict[str, list[np.ndarray]] = {}
     biases: dict[str, list[np.ndarray]] = {}
-    extrapolations = []
     for part, slope in zip(parts, slopes, strict=True):
         predicted += slope * part.predicted
         residual += (part.received @ slope) * part.residual
@@ -85,8 +83,6 @@ def linearised(parts: Sequence[Scores], slopes: np.ndarray, values: np.ndarray, 
             deviations.setdefault(name, []).append(np.float32(slope) * moves)
         for name, moves in part.biases.items():
             biases.setdefault(name, []).append(slope * moves)
-        if part.extrapolation is not None:
-            extrapolations.append(slope * part.extrapolation)
     weight = first.rows.weight
     means = ((weight * first.population) @ predicted + (weight * residual) @ first.riesz) / (weight @ first.population)
     return replace(
@@ -94,8 +90,6 @@ def linearised(parts: Sequence[Scores], slopes: np.ndarray, values: np.ndarray, 
         binary=False,
         predicted=predicted - means + values,
         residual=residual,
-        noise=residual**2 * first.noise.sum() / (first.residual @ first.residual + 1e-300),
         deviations={name: np.concatenate(moves) for name, moves in deviations.items()},
         biases={name: np.concatenate(moves) for name, moves in biases.items()},
-        extrapolation=np.linalg.norm(extrapolations, axis=0).astype(np.float32) if extrapolations else None,
-    ).with_influence(contrasts)
+    )

@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from deconfound.analysis import Analysis, NotApplicable, Table, remembered
 from deconfound.findings import finding
+from deconfound.fit import BALANCING
 from deconfound.inference.effects import Means
 from deconfound.inference.estimates import Estimates
 from deconfound.inference.groups import FixedEffects
@@ -39,7 +40,7 @@ def tally(analysis: Analysis) -> Table:
     """By arm, in the order of its number, or for a dose in one line: `rows`, those `observed` and `used`, `events`."""
     by_row = analysis.by_row("Counting the rows")
     rows = by_row.described
-    balancing = by_row.scores.balancing
+    balancing = by_row.columns.get(BALANCING)
     arm = rows.t.astype(int) if analysis.outline.treatment.levels else np.zeros(len(rows.t), int)
     used = rows.observed if balancing is None else rows.observed & (balancing > 0)
     counted = {"rows": None, "observed": rows.observed, "used": used}

@@ -48,10 +48,9 @@ REACH = 0.9  # of the way to 0 or 1, by which a predicted risk may be moved: non
 
 def checked_rows(origin: Origin, seed: int) -> np.ndarray:
     """Some of those that have a held-out effect, in random order."""
-    scores = origin.fit.scores
-    assert scores
-    assert scores.cate is not None
-    known = np.random.default_rng(seed).permutation(np.flatnonzero(~np.isnan(scores.cate[:, 0])))
+    cate = origin.fit.rows.cate
+    assert cate is not None
+    known = np.random.default_rng(seed).permutation(np.flatnonzero(~np.isnan(cate[:, 0])))
     return known[: np.clip(CHECKED_CELLS // max(origin.study.matrix.shape[1], 1), 1000, CHECKED_ROWS)]
 
 
@@ -208,10 +207,8 @@ def _design_effect(terms: np.ndarray, scores: Scores, index: np.ndarray) -> floa
 
 def _fit(origin: Origin, contrast: int, index: np.ndarray) -> list[Correction]:
     """From all the rows, and then without each fold."""
-    scores, matrix = origin.fit.scores, origin.study.matrix
-    assert scores
+    scores, matrix = origin.fit.rows.arm_scores, origin.study.matrix
     assert scores.folds is not None
-    assert scores.propensity is not None
     x = matrix.take(index)
     errors, mass = (each[index] for each in score_errors(scores))
     pair = [scores.treated[contrast], scores.control]
@@ -285,8 +282,8 @@ def _both_shifts(fitted: list[list[Correction]], x: np.ndarray, fold: np.ndarray
 def _fit_all(analysis: Analysis) -> list[list[Correction]]:
     """By contrast; none unless the outcome is a risk under arms, and its effects are held out."""
     origin = analysis.origin("Correcting rows' effects")
-    scores = origin.fit.scores
-    if not (scores and scores.binary and origin.fit.fold_effects and origin.study.matrix.shape[1]):
+    scores = origin.fit.rows.scores
+    if not (scores.binary and origin.fit.fold_effects and origin.study.matrix.shape[1]):
         return []
     index = checked_rows(origin, analysis.outline.spec.seed)
     return [_fit(origin, contrast, index) for contrast in range(len(scores.treated))]

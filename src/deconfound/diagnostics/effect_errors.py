@@ -95,8 +95,7 @@ def _smoothed(x: np.ndarray, spreads: np.ndarray, usable: np.ndarray) -> tuple[S
 
 
 def _fit(analysis: Analysis, origin: Origin) -> tuple[ErrorModel, ...]:
-    scores, matrix, fold_effects = origin.fit.scores, origin.study.matrix, origin.fit.fold_effects
-    assert scores
+    scores, matrix, fold_effects = origin.fit.rows.scores, origin.study.matrix, origin.fit.fold_effects
     assert scores.folds is not None
     assert fold_effects
     index = checked_rows(origin, analysis.outline.spec.seed)

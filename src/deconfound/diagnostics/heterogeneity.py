@@ -74,12 +74,13 @@ def heterogeneity(analysis: Analysis) -> Table:
     Effects in Randomized Experiments", and Yadlowsky and others, "Evaluating Treatment Prioritization Rules via
     Rank-Weighted Average Treatment Effects".
     """
-    scores = analysis.by_row("heterogeneity()").scores
+    by_row = analysis.by_row("heterogeneity()")
+    scores = by_row.scores
     contrasts = analysis.contrasts
     level = analysis.outline.spec.level
-    if scores.cate is None or scores.folds is None:
+    if by_row.cate is None or scores.folds is None:
         raise NotApplicable("The test of heterogeneity needs held-out predictions of effects. Use method='auto'.")
-    some = np.flatnonzero(~np.isnan(scores.cate[:, 0]))
+    some = np.flatnonzero(~np.isnan(by_row.cate[:, 0]))
     rows = scores.rows.only(some)
     by_contrast, population = scores.on_overlap()
     lines = []
@@ -87,7 +88,7 @@ def heterogeneity(analysis: Analysis) -> Table:
     for arm, contrast in contrasts.items():
         column = scores.treated.index(arm)
         effects = _Effects(rows.weight * by_contrast[some, column], rows.weight * population[some], Sampling.of(rows))
-        own = _lines(effects, scores.cate[some, column], scores.folds[0, some], level, 1 if scores.binary else np.inf)
+        own = _lines(effects, by_row.cate[some, column], scores.folds[0, some], level, 1 if scores.binary else np.inf)
         lines += [line | {"contrast": contrast} for line in own]
         if len(contrasts) > 1:
             findings.append(finding("for_contrast", contrast=contrast))

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from deconfound.analysis import Analysis, NotApplicable, Table, remembered
 from deconfound.diagnostics.grouping import MISSING, quarters
+from deconfound.fit import BALANCING
 from deconfound.inference.estimates import effective_size
 from deconfound.inference.scores import Scores
 from deconfound.study.encoding import FEWEST_TO_NAME, RARE, Covariate, Encoding
@@ -163,7 +164,7 @@ def _weights(analysis: Analysis, scores: Scores, weight: np.ndarray) -> np.ndarr
     """Before and after adjustment: each row's part in its arm's mean, or in a correlation with the dose."""
     t = scores.rows.t
     if analysis.outline.treatment.levels:
-        weights = np.c_[weight, scores.rows.weight * scores.balancing]
+        weights = np.c_[weight, scores.rows.weight * analysis.by_row("balance()").columns[BALANCING]]
         return weights / np.stack([np.bincount(t.astype(int), column) for column in weights.T], 1)[t.astype(int)]
     doses = np.c_[t, scores.treatment_residual]
     doses -= np.average(doses, 0, weight)

@@ -101,8 +101,7 @@ def refute(analysis: Analysis) -> Table:
 
 
 def _bounds(fit: Fit) -> dict[int, BiasBound]:
-    assert fit.scores
-    return {arm: BiasBound.of(each, fit.scores, arm) for arm, each in fit.answer.means[0].differences().items()}
+    return {arm: BiasBound.of(each, fit.rows, arm) for arm, each in fit.answer.means[0].differences().items()}
 
 
 def _without(study: Study, names: set[str]) -> Study:
@@ -114,10 +113,8 @@ def _without(study: Study, names: set[str]) -> Study:
 
 def _comparable(first: Fit, second: Fit) -> bool:
     """On the same rows and folds, two fits' noise cancels in the comparison."""
-    assert first.scores
-    assert second.scores
-    same_rows = len(first.scores.residual) == len(second.scores.residual)
-    return same_rows and np.array_equal(np.asarray(first.scores.folds), np.asarray(second.scores.folds))
+    same_rows = len(first.rows.scores.residual) == len(second.rows.scores.residual)
+    return same_rows and np.array_equal(np.asarray(first.rows.scores.folds), np.asarray(second.rows.scores.folds))
 
 
 @remembered

@@ -15,9 +15,9 @@ from deconfound.analysis import Analysis, Table, remembered
 from deconfound.diagnostics.benchmarks import COLUMNS, benchmarks, gains
 from deconfound.errors import DeconfoundError
 from deconfound.findings import Finding, finding
+from deconfound.fit import ByRow
 from deconfound.inference.estimates import Covariance, Estimate, Estimates
 from deconfound.inference.sampling import Sampling
-from deconfound.inference.scores import Scores
 
 CHOSEN = "chosen strength"
 
@@ -33,19 +33,17 @@ class BiasBound:
     covariance: float  # of the estimate with the scale
 
     @classmethod
-    def of(cls, estimate: Estimate, scores: Scores, arm: int) -> Self:
+    def of(cls, estimate: Estimate, by_row: ByRow, arm: int) -> Self:
+        scores = by_row.scores
         rows = scores.rows
         column = scores.treated.index(arm)
         share = rows.weight / rows.weight.sum()
         seen = share * rows.observed / (share @ rows.observed)
-        squares = scores.riesz_square[:, column]
-        if share @ squares <= 0:  # as the orthogonal form can be, with extreme weights
-            squares = ((scores.riesz[:, arm] - scores.riesz[:, scores.control]) / (share @ scores.population)) ** 2
-        noise = float(seen @ scores.noise)
+        errors = scores.noise()
+        squares = scores.riesz_square()[:, column]
+        noise = float(seen @ errors)
         weights = float(share @ squares)
-        influence = np.c_[
-            share * scores.influence[:, column], seen * (scores.noise - noise), share * (squares - weights)
-        ]
+        influence = np.c_[share * by_row.influence[:, column], seen * (errors - noise), share * (squares - weights)]
         scale = np.sqrt(noise * weights) + 1e-300
         jacobian = [[1, 0, 0], [0, weights / (2 * scale), noise / (2 * scale)]]
         parts = Estimates.of([estimate.value, noise, weights], influence, Sampling.of(rows))
@@ -94,8 +92,8 @@ def e_value(ratio: float) -> float:
 def bias_bounds(analysis: Analysis) -> Table:
     """The few numbers, for each arm, from which the bounds follow at any strength."""
     analysis.require_interval("Sensitivity analysis")
-    scores = analysis.by_row("Sensitivity analysis").scores
-    lines = [vars(BiasBound.of(each, scores, arm)) | {"arm": arm} for arm, each in analysis.estimates.items()]
+    by_row = analysis.by_row("Sensitivity analysis")
+    lines = [vars(BiasBound.of(each, by_row, arm)) | {"arm": arm} for arm, each in analysis.estimates.items()]
     return Table(pd.DataFrame(lines).drop(columns="estimate"))
 
 

@@ -9,11 +9,12 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
-from deconfound.analysis import Analysis, ByRow, Table, remembered
+from deconfound.analysis import Analysis, Table, remembered
 from deconfound.diagnostics.comparison import had_event, never_negative
 from deconfound.diagnostics.grouping import grouping
 from deconfound.errors import DeconfoundError
 from deconfound.findings import Finding, finding
+from deconfound.fit import ByRow
 from deconfound.inference.effects import effect_row, from_logs
 from deconfound.inference.estimates import Estimate, Estimates
 from deconfound.inference.projection import Projection, headline
@@ -24,23 +25,22 @@ from deconfound.study.rows import Rows
 from deconfound.study.structure import nested
 
 FEWEST_ROWS = 10  # in each arm, as for a whole study
-FEWEST_WITH_DOSES = 50  # likewise
+FEWEST_UNITS = 3  # members or clusters, for a variance
 UNKNOWN = Estimate(np.nan, np.nan, np.nan)
 RATIO = {"ratio": "estimate", "ratio_low": "ci_low", "ratio_high": "ci_high"}
 
 
 def large_enough(rows: Rows, scores: Scores, wanted: np.ndarray) -> bool:
-    """Has this subgroup outcomes enough in every arm, or at several doses, and in three clusters?"""
+    """Has this subgroup members, and on each side of the comparison outcomes enough, in several clusters?"""
     seen = wanted & rows.observed
-    if np.count_nonzero(scores.population[wanted]) < 3:
+    if np.count_nonzero(scores.population[wanted]) < FEWEST_UNITS or not scores.varies_in(seen):
         return False
-    if scores.propensity is not None:
-        cells = [seen & own for own in scores.received.T]
-    elif seen.sum() >= FEWEST_WITH_DOSES and len(np.unique(rows.t[seen])) > 2:
-        cells = [seen]
-    else:
-        return False
-    return all(c.sum() >= FEWEST_ROWS and (rows.cluster is None or len(np.unique(rows.cluster[c])) >= 3) for c in cells)
+    for side in scores.sides & seen:
+        if side.sum() < FEWEST_ROWS * scores.rows_per_comparison:
+            return False
+        if rows.cluster is not None and len(np.unique(rows.cluster[side])) < FEWEST_UNITS:
+            return False
+    return True
 
 
 class Within(NamedTuple):

@@ -20,13 +20,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from deconfound.inference.effects import Means
 from deconfound.inference.estimates import Estimates
 from deconfound.inference.groups import FixedEffects
 from deconfound.inference.sampling import Sampling
 from deconfound.inference.scores import Scores
-
-EXTRAPOLATION = "extrapolation"  # the allowance's name
 
 
 class Fitted(NamedTuple):
@@ -169,10 +166,9 @@ class Projection:
             name: np.array([self.fit(gap, -(gap * scores.received).sum(1) * self._observed).coef for gap in gaps])
             for name, gaps in scores.deviations.items()
         }
-        if scores.extrapolation is not None:
-            moves[EXTRAPOLATION] = np.eye(len(self.coef))[:, :, None] * self._regressed(scores.extrapolation)
-        constant = self._regressed(np.ones((len(self._observed), 1)))
-        return moves | {name: bias[:, :, None] * constant for name, bias in scores.biases.items()}
+        for name, biases in scores.biases.items():
+            moves[name] = np.array([self._regressed(np.broadcast_to(each, scores.predicted.shape)) for each in biases])
+        return moves
 
     def _estimates(self, functionals: np.ndarray, influences: Sequence[np.ndarray], known: Any = 0.0) -> Estimates:
         values = np.tensordot(functionals, self.coef) + known
@@ -234,10 +230,6 @@ class Projection:
         unshrunk = self._unshrunk(fitted)
         influence = np.stack([lever.influence(fitted, unshrunk) for lever in self._overall_levers], 1)
         return Estimates.of(fitted.coef[:, 0], influence @ self._from_differences.T, self._sampling)
-
-    def means(self, at: np.ndarray, quantity: str) -> Means:
-        binary = self.scores.binary and quantity == "risk"
-        return Means.of(self.arms(at), control=self.scores.control, binary=binary, quantity=quantity)
 
 
 def headline(scores: Scores) -> Estimates:

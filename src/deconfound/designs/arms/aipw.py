@@ -12,13 +12,15 @@ from scipy.special import expit, logit
 
 from deconfound.designs.arms.weights import Weights
 from deconfound.findings import Finding
+from deconfound.fit import BALANCING
 from deconfound.inference.effects import WITHOUT_EVENTS, Means, unseen_risk
 from deconfound.inference.estimates import Estimates, effective_size
 from deconfound.inference.groups import FixedEffects
 from deconfound.inference.peers import short_of_peers
 from deconfound.inference.projection import Projection
-from deconfound.inference.scores import Scores
+from deconfound.inference.scores import ArmScores
 
+EXTRAPOLATION = "extrapolation"  # the allowance's name
 # How far an extrapolated effect is typically off, in standard deviations of the rows' effects. A judgement: in one of
 # 39 settings of ACIC 2016 it brings the error from 2.5 standard errors to 1.0, and it decides no other.
 EXTRAPOLATION_BIAS = 0.1
@@ -27,7 +29,7 @@ EXTRAPOLATION_BIAS = 0.1
 @dataclass(frozen=True)
 class AIPW:
     weights: Weights
-    scores: Scores
+    scores: ArmScores
     arms: Estimates  # their means, with the rows' influence
     projection: Projection  # which gave them, and can do so for another outcome
     findings: list[Finding] = field(default_factory=list)
@@ -37,7 +39,7 @@ class AIPW:
         move = np.insert(bias, self.scores.control, 0)[None]
         # The mean of what was observed has no bias, so the arms share it out.
         move = move - move @ np.average(self.weights.received, 0, self.weights.rows.weight)
-        scores = replace(self.scores, biases=self.scores.biases | {name: move})
+        scores = replace(self.scores, biases=self.scores.biases | {name: move[:, None]})
         return replace(self, scores=scores, arms=self.arms.allowing({name: move}), findings=self.findings + findings)
 
     @property
@@ -49,6 +51,13 @@ class AIPW:
     def contrasts(self) -> Estimates:
         identity = np.eye(len(self.arms))
         return self.arms.contrast(identity[self.scores.treated] - identity[self.scores.control])
+
+    @property
+    def columns(self) -> dict[str, np.ndarray]:
+        """For `Result.scores`: the weights, the predictions and the propensity as it was used."""
+        weights = self.weights
+        propensity = np.maximum(weights.propensity, weights.floor) if weights.estimand == "ate" else weights.propensity
+        return {BALANCING: weights.balancing, "outcome": self.projection.scores.predicted, "propensity": propensity}
 
     def means(self) -> Means:
         sizes = effective_sizes(self.weights) if self.scores.binary else None
@@ -96,8 +105,7 @@ def aipw(
     rows = weights.rows
     predicted = targeted(weights, predicted) if binary else predicted
     residual = np.nan_to_num(rows.y - weights.own(predicted))
-    as_weighted = np.maximum(weights.propensity, weights.floor) if weights.estimand == "ate" else weights.propensity
-    scores = Scores(
+    scores = ArmScores(
         rows=rows,
         control=weights.control,
         binary=binary,
@@ -107,26 +115,22 @@ def aipw(
         residual=residual,
         received=weights.received,
         response=weights.response,
-        columns={"balancing_weight": weights.balancing, "outcome": predicted, "propensity": as_weighted},
         propensity=weights.propensity,
-        balancing=weights.balancing,
         bounded=weights.bounded,
         inflation=inflation,
     )
     if learners is not None:
         deviations = {"learners": learners} | _trends_across_groups(scores)
-        scores = replace(scores, deviations=deviations, extrapolation=_extrapolation(weights, predicted))
+        scores = replace(scores, deviations=deviations, biases={EXTRAPOLATION: _extrapolation(weights, predicted)})
     projection = Projection.overall(scores)
     arms = projection.arms()
     if binary:
         arms = arms.allowing({WITHOUT_EVENTS: _without_events(weights, arms.values)})
-    found = AIPW(weights, _completed(weights, projection), arms, projection)
-    return replace(found, scores=found.scores.with_influence(found.contrasts))
+    return AIPW(weights, _completed(weights, scores, projection), arms, projection)
 
 
-def _completed(weights: Weights, projection: Projection) -> Scores:
+def _completed(weights: Weights, scores: ArmScores, projection: Projection) -> ArmScores:
     """With the groups' effects among the predictions, and the weights that the residuals have in the end."""
-    scores = projection.scores
     rows = scores.rows
     group_effects = projection.fitted.group_effects
     residual = (scores.residual - group_effects) * rows.observed
@@ -137,21 +141,20 @@ def _completed(weights: Weights, projection: Projection) -> Scores:
         predicted=scores.predicted + group_effects[:, None],
         riesz=riesz,
         residual=residual,
-        riesz_square=weights.mean_square(riesz),
-        noise=residual**2 / (1 - FixedEffects.of(rows).leverage().mean()),
+        orthogonal_square=weights.orthogonal_square(riesz),
     )
 
 
 def _extrapolation(weights: Weights, predicted: np.ndarray) -> np.ndarray:
-    """(row, arm): how far a prediction may be off where the arm has no peers of the row. All learners miss alike."""
+    """(move, row, arm): how far each arm's predictions may be off where it has no peers. All learners miss alike."""
     rows = weights.rows
     others = (predicted.sum(1, keepdims=True) - predicted) / (predicted.shape[1] - 1)
     spread = np.sqrt([np.cov(effect, aweights=rows.weight, ddof=0) for effect in (predicted - others).T])
     lacking = short_of_peers(rows, weights.propensity, weights.estimand, weights.control) > 0
-    return (lacking * EXTRAPOLATION_BIAS * spread).astype(np.float32)
+    return (np.eye(len(spread))[:, None] * lacking * EXTRAPOLATION_BIAS * spread).astype(np.float32)
 
 
-def _trends_across_groups(scores: Scores) -> dict[str, np.ndarray]:
+def _trends_across_groups(scores: ArmScores) -> dict[str, np.ndarray]:
     """Groups that lack an arm have their effect extrapolated, and they are the extremes of a group's share in that arm.
 
     So each arm's prediction may move by the residual effect's trend with that share, and with a group's share of

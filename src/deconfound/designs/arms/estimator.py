@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from deconfound.designs import grouped
-from deconfound.designs.arms.aipw import AIPW, aipw
+from deconfound.designs.arms.aipw import AIPW, EXTRAPOLATION, aipw
 from deconfound.designs.arms.predictor import ArmPredictor, Shrinkage
 from deconfound.designs.arms.weights import Weights
 from deconfound.designs.by_fold import with_models
@@ -14,9 +14,8 @@ from deconfound.designs.grouped import GroupEffects
 from deconfound.designs.steps import assumed, design_steps
 from deconfound.errors import DeconfoundError
 from deconfound.findings import Finding, finding
-from deconfound.fit import Answer, Fit
+from deconfound.fit import Answer, ByRow, Fit
 from deconfound.inference.peers import weight_bound
-from deconfound.inference.projection import EXTRAPOLATION
 from deconfound.learners import blend
 from deconfound.nuisance.fitting import Nuisance
 from deconfound.nuisance.shared_bias import SHARED_BIAS, shared_bias
@@ -143,6 +142,10 @@ def answer_of(study: Study, nuisance: Nuisance, found: AIPW) -> Answer:
     return Answer([found.means()], crude(study.outline, study.rows), steps, findings, learners=nuisance.table())
 
 
+def by_row_of(study: Study, nuisance: Nuisance, found: AIPW) -> ByRow:
+    return ByRow.of(study, replace(found.scores, folds=nuisance.folds), found.contrasts, found.columns)
+
+
 def fit_of(study: Study, nuisance: Nuisance, found: AIPW, predictor: ArmPredictor, n_jobs: int | None) -> Fit:
     """From what `corrected` gave: the answer, and the rows' effects."""
     rows = study.rows
@@ -153,9 +156,8 @@ def fit_of(study: Study, nuisance: Nuisance, found: AIPW, predictor: ArmPredicto
         effects += gap
         predictor = _centred(predictor, gap, found)
 
-    held_out = nuisance.outcome.predictions()
-    cate = nuisance.units.scale * (held_out[:, scores.treated] - held_out[:, [scores.control]])
-    fit = Fit(answer_of(study, nuisance, found), replace(scores, cate=cate, folds=nuisance.folds), effects=effects)
+    cate = nuisance.units.scale * scores.contrasted(nuisance.outcome.predictions())
+    fit = Fit(answer_of(study, nuisance, found), replace(by_row_of(study, nuisance, found), effects=effects, cate=cate))
     return with_models(fit, study, nuisance, predictor)
 
 

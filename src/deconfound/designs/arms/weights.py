@@ -107,24 +107,24 @@ class Weights:
         imbalance = min((totals_by(weighted, groups.groups[:, groups.used[0]]) ** 2).sum() / (weighted**2).sum(), 1)
         return imbalance * groups.leverage().clip(max=0.5)  # a row that is alone loses everything anyway
 
-    def mean_square(self, riesz: np.ndarray) -> np.ndarray:
-        """(row, contrast): averages to the mean square of the contrast's Riesz representer, given the arms' `riesz`.
-
-        That is 2 m(a) - a², which is orthogonal. Weights that undo missing outcomes, or balance groups, have only a².
-        """
+    def orthogonal_square(self, riesz: np.ndarray) -> np.ndarray | None:
+        """(row, contrast): 2 m(a) - a², which averages to the mean square of the contrast's Riesz representer a, and
+        is orthogonal to its errors. Weights that undo missing outcomes, or balance groups, have no such form."""
+        if self.rows.groups is not None or not self.rows.observed.all():
+            return None
         scale = np.average(self.population, weights=self.rows.weight)
         squares = (np.delete(riesz - riesz[:, [self.control]], self.control, 1) / scale) ** 2
-        if self.rows.groups is not None or not self.rows.observed.all():
-            return squares
         reach = self._potential() * self._normalisers * (self.population / scale**2)[:, None]
         return 2 * np.delete(reach + reach[:, [self.control]], self.control, 1) - squares
 
 
 def mean_square_for(rows: Rows, chances: np.ndarray, estimand: str, control: int) -> float:
-    """`Weights.mean_square` over all contrasts, for these uncalibrated chances and with no groups or lost outcomes."""
+    """The representers' mean square over all contrasts, for uncalibrated chances, and no groups or lost outcomes."""
     calibrated = blend.calibrated(chances, blend.calibration(chances, rows.t.astype(int), rows.weight))
     rows = replace(rows, y=np.zeros(len(rows.t)), groups=None)
     weights = Weights(rows, calibrated.clip(1e-9), np.ones(len(rows.t)), estimand, control)
     riesz = weights.instruments()
-    orthogonal = np.average(weights.mean_square(riesz).sum(1), weights=rows.weight)
+    squares = weights.orthogonal_square(riesz)
+    assert squares is not None
+    orthogonal = np.average(squares.sum(1), weights=rows.weight)
     return float(orthogonal if orthogonal > 0 else np.average((riesz**2).sum(1), weights=rows.weight))

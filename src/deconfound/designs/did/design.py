@@ -1,7 +1,7 @@
 """The questions that a panel answers, and its words."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import pandas as pd
 import pyarrow as pa
@@ -84,7 +84,7 @@ class DifferenceInDifferences(Design):
 
     @property
     def record(self) -> Record:
-        return self.answer.record
+        return cast(Record, self.answer.record)
 
     @property
     def follows_units(self) -> bool:

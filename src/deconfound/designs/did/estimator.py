@@ -79,7 +79,7 @@ def fit_panel(study: PanelStudy, stack: "Stack", n_jobs: int | None) -> PanelFit
         record["sensitivity"] = sensitivity
     findings = [each for each in verdict if each.code == "did_trends_differ"]
     findings += _overlap(study, learned.adjustment) + learned.findings
-    answer = Answer([], None, learned.steps, findings, learners=learned.learners, record=record)
+    answer = Answer([], None, learned.steps, findings, learners=learned.learners, record=dict(record))
     return PanelFit(answer, headline=headline, adjustment=learned.adjustment)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ ANALYSES = {"crude": "Without covariates", TWO_WAY: "Two-way fixed effects", "ad
 
 
 def _record(analysis: Analysis) -> Record:
-    return analysis.answer.record
+    return cast(Record, analysis.answer.record)
 
 
 def excerpt(frame: pd.DataFrame) -> pd.DataFrame:

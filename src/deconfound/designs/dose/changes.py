@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from deconfound.analysis import Analysis, Table, remembered
+from deconfound.designs.dose.record import curve_of
 from deconfound.errors import DeconfoundError
 from deconfound.findings import finding
 from deconfound.inference.effects import Means
@@ -25,7 +26,7 @@ def finite(name: str, value: Any) -> float:
 
 @remembered
 def contrast(analysis: Analysis, a: float, b: float) -> Table:
-    curve = analysis.dose_response()
+    curve = curve_of(analysis)
     analysis.require_interval("contrast()")
     doses = np.array([b, a])
     means = Means.of(curve.at(doses), control=0, binary=curve.binary)
@@ -54,7 +55,7 @@ def shift_name(name: str, add: float, multiply: float) -> str:
 def shift(analysis: Analysis, add: float, multiply: float) -> Table:
     from deconfound.designs.dose.shift import shifted_means  # a saved result has no use for what trains models
 
-    curve, outline = analysis.dose_response(), analysis.outline
+    curve, outline = curve_of(analysis), analysis.outline
     analysis.require_interval("shift()")
     origin = analysis.origin("shift()")
     nuisance = origin.fit.nuisance

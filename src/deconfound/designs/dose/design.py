@@ -11,6 +11,7 @@ from deconfound.analysis import Analysis, Table
 from deconfound.designs.base import Drawing
 from deconfound.designs.cross_section import CrossSection
 from deconfound.designs.dose import changes, overlap, presentation
+from deconfound.designs.dose.record import curve_of
 from deconfound.fit import Fit
 from deconfound.inference.curves import OWN_SLOPE
 from deconfound.report import parts
@@ -56,7 +57,7 @@ class Dose(CrossSection):
     # The questions
 
     def curve(self, doses: np.ndarray | None = None) -> Table:
-        curve = self.analysis.dose_response()
+        curve = curve_of(self.analysis)
         return Table(curve.table(curve.support.grid() if doses is None else doses, self.spec.level))
 
     def table2(self) -> Table:
@@ -79,7 +80,7 @@ class Dose(CrossSection):
         from deconfound.designs.dose.local import riesz_mean_square
         from deconfound.designs.dose.propensity import Propensity
 
-        return riesz_mean_square(Propensity.calibrated(rows, self.analysis.dose_response().basis, predictions[:, 0]))
+        return riesz_mean_square(Propensity.calibrated(rows, curve_of(self.analysis).basis, predictions[:, 0]))
 
     def saved_questions(self) -> Iterable[Callable[[Analysis], object]]:
         return (overlap.overlap, overlap.histogram, *super().saved_questions())
@@ -89,7 +90,7 @@ class Dose(CrossSection):
     def population(self) -> str:
         if not self._at_own_dose:
             return "on average over the doses received"
-        who = "" if self.analysis.dose_response().basis.atom is None else " among rows with a positive dose"
+        who = "" if curve_of(self.analysis).basis.atom is None else " among rows with a positive dose"
         return f"on average{who}, starting from each row's own dose"
 
     def effect_label(self) -> str:
@@ -105,7 +106,7 @@ class Dose(CrossSection):
         return [" ".join(sentences)]
 
     def what_happened(self) -> list[str]:
-        doses = self.analysis.dose_response().support.grid()
+        doses = curve_of(self.analysis).support.grid()
         low, high = (number(each, np.ptp(doses) / 3) for each in doses[[0, -1]])
         return [f"The treatment {treatment_named(self.outline)} is continuous, mostly from {low} to {high}."]
 
@@ -116,7 +117,7 @@ class Dose(CrossSection):
     # The summary and the report
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
-        doses = overlap.supported_range(self.analysis.dose_response().support)
+        doses = overlap.supported_range(curve_of(self.analysis).support)
         supported = f"without a gap {dose_range(doses)}" if doses else "nowhere"
         excerpt = presentation.curve_excerpt(self.analysis).drop(columns=["band_low", "band_high"])
         return super().summary_tables() | {f"Mean outcome if everyone had each dose (supported {supported})": excerpt}

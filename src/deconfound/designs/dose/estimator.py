@@ -17,7 +17,7 @@ from deconfound.designs.grouped import GroupEffects
 from deconfound.designs.steps import assumed, design_steps
 from deconfound.errors import DeconfoundError
 from deconfound.findings import Finding, finding
-from deconfound.fit import Answer, Fit
+from deconfound.fit import Answer, ByRow, Fit
 from deconfound.inference.curves import CURVE_SLOPE, OWN_SLOPE, Curve
 from deconfound.inference.dose_basis import DoseBasis
 from deconfound.inference.effects import Means
@@ -81,10 +81,9 @@ def _held_out_slopes(traces: Traces, likely: np.ndarray, expected: np.ndarray) -
     return slopes
 
 
-def _believed_share(scores: Scores, residual: np.ndarray) -> float:
+def _believed_share(scores: Scores, slopes: np.ndarray, residual: np.ndarray) -> float:
     """How much of the predicted variation in slopes the held-out residuals bear out, by the R-learner's regression."""
-    assert scores.cate is not None
-    rows, slopes = scores.rows, scores.cate[:, 0]
+    rows = scores.rows
     varying = np.nan_to_num(scores.treatment_residual[:, 0] * (slopes - np.nanmean(slopes))) * rows.observed
     terms = rows.weight * varying * residual / (rows.weight @ varying**2 + 1e-300)
     calibration = Estimates.of(1 + terms.sum(), terms, Sampling.of(rows))[0]
@@ -105,7 +104,7 @@ def _allowing(scores: Scores, bias: np.ndarray, propensity: Propensity) -> Score
     if not bias.any():
         return scores
     rise = propensity.basis.mean_slope(scores.rows.t, scores.rows.weight) @ propensity.score_coef
-    return replace(scores, biases={SHARED_BIAS: np.outer(bias * rise, [0, 1])})
+    return replace(scores, biases={SHARED_BIAS: np.outer(bias * rise, [0, 1])[:, None]})
 
 
 def _curve(study: Study, traces: Traces, propensity: Propensity, coefficients: Estimates) -> Curve:
@@ -116,6 +115,10 @@ def _curve(study: Study, traces: Traces, propensity: Propensity, coefficients: E
         support=Support.of(study.rows, propensity.expected, traces.basis.atom),
         binary=bool(study.outline.outcome.levels),
     )
+
+
+def _columns(traces: Traces, nuisance: Nuisance) -> dict[str, np.ndarray]:
+    return {"outcome_fitted": traces.fitted[0], "expected_dose_score": nuisance.treatment.predictions()[:, 0]}
 
 
 def _steps(study: Study, nuisance: Nuisance, basis: DoseBasis) -> list[Finding]:
@@ -142,7 +145,6 @@ def fit_dose(study: Study, nuisance: Nuisance, n_jobs: int | None) -> Fit:
     slope = headline(scores)
     likely = likely_doses(propensity.expected, among)
     cate = _held_out_slopes(traces, likely, propensity.expected)
-    scores = replace(scores.with_influence(slope), cate=cate, folds=nuisance.folds)
 
     predictor = DosePredictor(
         nuisance.outcome.ensemble(),
@@ -150,7 +152,7 @@ def fit_dose(study: Study, nuisance: Nuisance, n_jobs: int | None) -> Fit:
         nuisance.units,
         curve,
         likely,
-        share=_believed_share(scores, fit.residual),
+        share=_believed_share(scores, cate[:, 0], fit.residual),
         groups=GroupEffects.of(study, fit.group_effects, fit.residual),
     )
     predictor, effects = _centred(predictor, slope.values[0], study, among.share, n_jobs)
@@ -160,10 +162,11 @@ def fit_dose(study: Study, nuisance: Nuisance, n_jobs: int | None) -> Fit:
         crude(study.outline, study.rows),
         _steps(study, nuisance, basis),
         [*assumed(study, nuisance), *between, *fit.shared_bias.findings],
-        curve=curve,
         learners=nuisance.table(),
+        record={"curve": curve},
     )
-    return with_models(Fit(answer, scores, effects=effects, predictions=traces), study, nuisance, predictor)
+    by_row = replace(ByRow.of(study, scores, slope, _columns(traces, nuisance)), effects=effects, cate=cate)
+    return with_models(Fit(answer, by_row, predictions=traces), study, nuisance, predictor)
 
 
 def plug_in_dose(study: Study, nuisance: Nuisance, answer: Answer, n_jobs: int | None) -> Fit:
@@ -174,7 +177,7 @@ def plug_in_dose(study: Study, nuisance: Nuisance, answer: Answer, n_jobs: int |
     coefficients = without_error(traces.curves[0])
     curve = _curve(study, traces, propensity, coefficients)
     among = propensity.off_the_atom(study, n_jobs).with_precision(study, n_jobs)
-    scores = slope_scores(traces, among, nuisance)
+    scores = replace(slope_scores(traces, among, nuisance), folds=None)
     slope = np.average(traces.along(traces.basis.slopes(rows.t[traces.traced]))[0], weights=among.share[traces.traced])
     models = nuisance.outcome.ensemble(), nuisance.treatment.ensemble()
     predictor = DosePredictor(*models, nuisance.units, curve, likely_doses(propensity.expected, among), share=1.0)
@@ -183,4 +186,5 @@ def plug_in_dose(study: Study, nuisance: Nuisance, answer: Answer, n_jobs: int |
         Means.of_slope(without_error(np.array([slope])), OWN_SLOPE),
         Means.of_slope(coefficients.contrast(traces.basis.mean_slope(rows.t, rows.weight)), CURVE_SLOPE),
     ]
-    return Fit(replace(answer, means=means, curve=curve), scores, predictor, effects, egm=nuisance.egm)
+    by_row = ByRow(study.roster, scores, np.zeros((len(rows.t), 1)), _columns(traces, nuisance), effects)
+    return Fit(replace(answer, means=means, record={"curve": curve}), by_row, predictor, egm=nuisance.egm)

@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 
 from deconfound.analysis import Analysis
 from deconfound.designs.dose import overlap
+from deconfound.designs.dose.record import curve_of
 from deconfound.inference.support import FEWEST_NEARBY, LEAST_COMPARABLE
 from deconfound.report.figures.canvas import BLUE, GREY, canvas, label, legend, percentages
 from deconfound.report.names import event_of, form_of, treatment_of
@@ -16,7 +17,7 @@ def curve(analysis: Analysis) -> Figure:
     outline = analysis.outline
     level = percent(outline.spec.level)
     figure, [axes] = canvas(3.4)
-    lowest = analysis.dose_response().basis.atom
+    lowest = curve_of(analysis).basis.atom
     whole = analysis.table("curve")
     atom = whole[whole["dose"] == lowest]
     table = whole[whole["dose"] != lowest]

@@ -168,7 +168,6 @@ def slope_scores(traces: Traces, propensity: Propensity, nuisance: Nuisance) -> 
     """
     rows = propensity.rows
     count = len(rows.t)
-    outcome_fitted = traces.fitted[0]
     traces = traces.about_the_mean(rows.t)
     local = LocalRegression(propensity, nuisance.response, traces)
     members = propensity.share > 0
@@ -203,11 +202,7 @@ def slope_scores(traces: Traces, propensity: Propensity, nuisance: Nuisance) -> 
         riesz=np.c_[nuisance.response, nuisance.response + riesz],
         residual=residual,
         received=np.c_[1 - dose_residual, dose_residual],
-        response=nuisance.response,
-        influence=np.zeros((count, 1)),
-        riesz_square=(riesz[:, None] / np.average(members, weights=rows.weight)) ** 2,
-        noise=local.regression.groups.unshrunk(weighted.residual, Sampling()) ** 2,
-        columns={"outcome_fitted": outcome_fitted, "expected_dose_score": nuisance.treatment.predictions()[:, 0]},
+        folds=nuisance.folds,
         inflation=nuisance.inflation * float(shrinkage),
         deviations={name: _as_arms(of_slopes[name], of_fitted[name], dose_residual) for name in of_slopes},
     )

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from deconfound.analysis import Analysis, Table, remembered
+from deconfound.designs.dose.record import curve_of
 from deconfound.diagnostics.overlap import BINS, unvaried
 from deconfound.findings import finding
 from deconfound.inference.support import Support
@@ -26,7 +27,7 @@ def supported_range(support: Support) -> list[float]:
 def overlap(analysis: Analysis) -> Table:
     """Support by dose. The first finding is the verdict."""
     scores = analysis.by_row("overlap()").scores
-    support = analysis.dose_response().support
+    support = curve_of(analysis).support
     share = 1 - float(np.average(support(scores.rows.t), weights=scores.rows.weight))
     doses = supported_range(support)
     verdict = (
@@ -39,7 +40,7 @@ def overlap(analysis: Analysis) -> Table:
 def histogram(analysis: Analysis) -> Table:
     """`arm, low, high, share`: of the doses, with no arm."""
     rows = analysis.by_row("This plot").scores.rows
-    grid = analysis.dose_response().support.grid()
+    grid = curve_of(analysis).support.grid()
     edges = np.linspace(grid[0], grid[-1], BINS + 1)
     share = np.histogram(rows.t, edges, weights=rows.weight / rows.weight.sum())[0]
     return Table(pd.DataFrame({"arm": "", "low": edges[:-1], "high": edges[1:], "share": share}))

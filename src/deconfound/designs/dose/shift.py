@@ -26,9 +26,9 @@ def _rise(basis: DoseBasis, t: np.ndarray, doses: np.ndarray, coef: np.ndarray) 
 
 def shifted_means(study: Study, fit: Fit, doses: np.ndarray, n_jobs: int | None) -> Estimates:
     """The mean outcome as it is, and at a new dose for each row. Of very many rows, the traced ones stand for all."""
-    nuisance, curve = fit.nuisance, fit.answer.curve
+    nuisance = fit.nuisance
     assert nuisance
-    assert curve
+    curve = fit.answer.record["curve"]
     rows = study.rows
     fitted = fit.predictions.fitted[0]
     traces: Traces = fit.predictions.about_the_mean(rows.t)

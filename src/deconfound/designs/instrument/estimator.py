@@ -16,11 +16,10 @@ from deconfound.designs.instrument.partially_linear import fit_partially_linear
 from deconfound.designs.two_outcomes import fit_first, fit_second, linearised, with_outcome
 from deconfound.errors import DeconfoundError
 from deconfound.findings import finding
-from deconfound.fit import Fit
+from deconfound.fit import ByRow, Fit
 from deconfound.inference.estimates import Estimates
 from deconfound.inference.projection import headline
 from deconfound.inference.sampling import Sampling
-from deconfound.inference.scores import Scores
 from deconfound.nuisance.stack import Stack, plan
 from deconfound.study.rows import Rows
 from deconfound.study.study import Study
@@ -54,12 +53,13 @@ def _crude(study: Study, first_stage: Study) -> Estimates:
     return _slopes(rows, z, np.c_[rows.y, first_stage.rows.y])
 
 
-def _fit_arms(study: Study, first_stage: Study, stack: Stack, n_jobs: int | None) -> tuple[Fit, Scores, Estimates]:
+def _fit_arms(study: Study, first_stage: Study, stack: Stack, n_jobs: int | None) -> tuple[Fit, ByRow, Estimates]:
     plan(stack, first_stage, n_jobs)  # which refuses learners that cannot fit the treatment, before any is trained
     fit, outcome = fit_first(study, stack, n_jobs)
     fit, treatment = fit_second(first_stage, fit, outcome, stack, name="first_stage", n_jobs=n_jobs)
     # No allowance is made for an arm in which nobody is treated: as a rule, nobody there could be.
-    return fit, treatment.scores, Estimates.stack([outcome.contrasts, headline(treatment.scores)])
+    moved = headline(treatment.scores)
+    return fit, ByRow.of(study, treatment.scores, moved, treatment.columns), Estimates.stack([outcome.contrasts, moved])
 
 
 def fit_instrument(study: Study, stack: Stack, n_jobs: int | None) -> Fit:
@@ -75,12 +75,11 @@ def fit_instrument(study: Study, stack: Stack, n_jobs: int | None) -> Fit:
     effect = pair.ratio(0, 1)
     as_treated = _slopes(study.rows, np.nan_to_num(first_stage.rows.y), study.rows.y[:, None])
 
-    outcome = fit.scores
-    assert outcome
+    parts = [fit.rows.scores, treatment.scores]
     slopes = np.array([[1.0, 1.0], [-effect.values[0]] * 2]) / pair.values[1]
-    by_arm = effect.values * (np.arange(2) != outcome.control)
-    scores = linearised([outcome, treatment], slopes, by_arm, effect)
-    columns = scores.columns | {"treatment": treatment.columns["outcome"]}
+    by_arm = effect.values * (np.arange(2) != treatment.scores.control)
+    columns = fit.rows.columns | {"treatment": treatment.columns["outcome"]}
+    by_row = replace(ByRow.of(study, linearised(parts, slopes, by_arm), effect, columns), record=parts)
 
     assert fit.answer.learners is not None
     renamed = {"treatment_stacked": "instrument_stacked"}
@@ -95,4 +94,4 @@ def fit_instrument(study: Study, stack: Stack, n_jobs: int | None) -> Fit:
         },
     )
     answer.steps.extend([finding("first_stage_fitted"), finding("anderson_rubin")])
-    return replace(fit, answer=answer, scores=replace(scores, columns=columns), row_record=[outcome, treatment])
+    return replace(fit, answer=answer, by_row=by_row)

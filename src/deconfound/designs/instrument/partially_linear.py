@@ -16,7 +16,7 @@ from deconfound.designs.steps import assumed, design_steps
 from deconfound.designs.two_outcomes import with_losses
 from deconfound.errors import DeconfoundError
 from deconfound.findings import Finding, finding
-from deconfound.fit import Answer, Fit
+from deconfound.fit import Answer, ByRow, Fit
 from deconfound.inference.estimates import Estimates
 from deconfound.inference.groups import FixedEffects
 from deconfound.inference.projection import headline
@@ -37,7 +37,7 @@ from deconfound.study.study import Study
 LEAST_UNEXPLAINED = 0.01
 
 
-def _scores(study: Study, nuisance: Nuisance, instrument: np.ndarray) -> tuple[Scores, list[Finding]]:
+def _slope(study: Study, nuisance: Nuisance, instrument: np.ndarray) -> tuple[ByRow, Estimates, list[Finding]]:
     """For the slope of the study's outcome in the `instrument`'s residual, which counts as two arms as a dose does."""
     rows = study.rows
     stack = nuisance.outcome
@@ -56,20 +56,18 @@ def _scores(study: Study, nuisance: Nuisance, instrument: np.ndarray) -> tuple[S
         control=0,
         binary=False,
         population=np.ones(len(residual)),
-        predicted=predicted,
+        predicted=predicted + groups.fitted(residual)[:, None],
         riesz=np.c_[nuisance.response, nuisance.response + riesz],
-        residual=residual,
+        residual=within,
         received=np.c_[1 - instrument, instrument],
-        response=nuisance.response,
-        riesz_square=riesz[:, None] ** 2,
-        noise=within**2 / (1 - groups.leverage().mean()),
-        columns={"instrument_residual": instrument, "outcome": predicted[:, 0]},
         folds=nuisance.folds,
         inflation=nuisance.inflation,
         deviations={"learners": np.repeat(deviations, 2, axis=2).astype(np.float32)},
-        biases={SHARED_BIAS: np.c_[0, bias.allowance]} if bias.findings else {},
+        biases={SHARED_BIAS: np.c_[0, bias.allowance][:, None]} if bias.findings else {},
     )
-    return scores, bias.findings
+    slope = headline(scores)
+    columns = {"instrument_residual": instrument, "outcome": predicted[:, 0]}
+    return ByRow.of(study, scores, slope, columns), slope, bias.findings
 
 
 def _probe(study: Study, nuisance: Nuisance, scores: Scores) -> Probe:
@@ -78,15 +76,15 @@ def _probe(study: Study, nuisance: Nuisance, scores: Scores) -> Probe:
         nuisance.outcome.ensemble((0, 0)),
         nuisance.treatment.ensemble((0, 0)),
         scale=nuisance.units.scale,
-        outcome_noise=scores.noise[study.rows.observed].mean() / nuisance.units.scale**2,
+        outcome_noise=scores.noise()[study.rows.observed].mean() / nuisance.units.scale**2,
         treatment_noise=nuisance.treatment.losses[-1],
     )
 
 
 def fit_partially_linear(
     study: Study, first_stage: Study, stack: Stack, n_jobs: int | None
-) -> tuple[Fit, Scores, Estimates]:
-    """The outcome's fit; the treatment's scores; and the two slopes."""
+) -> tuple[Fit, ByRow, Estimates]:
+    """The outcome's fit; the treatment's rows; and the two slopes."""
     grouped.check(study)
     rows = study.rows
     binary = bool(study.outline.outcome.levels)
@@ -114,11 +112,11 @@ def fit_partially_linear(
     response = response_weights(outcome.problem, rows.observed, folds, rng=rng, n_jobs=n_jobs, learners=learners)
     nuisance = Nuisance(outcome, folds, of_outcome, of_instrument, response, inflation_of(study))
     second = replace(nuisance, prepared=treatment, outcome=of_treatment)
-    scores, alarms = _scores(study, nuisance, instrument)
-    second_scores, second_alarms = _scores(first_stage, second, instrument)
+    by_row, slope, alarms = _slope(study, nuisance, instrument)
+    second_rows, second_slope, second_alarms = _slope(first_stage, second, instrument)
     steps = [*nuisance.steps(), *design_steps(study), finding("residuals_regressed")]
     steps.append(finding("influence_variance", inflation=nuisance.inflation, drift=False))
     table = with_losses(nuisance.table(), second.table(), "first_stage")
     answer = Answer([], None, steps, assumed(study, nuisance) + (alarms or second_alarms), learners=table)
-    fit = Fit(answer, scores, probe=partial(_probe, study, nuisance, scores))
-    return fit, second_scores, Estimates.stack([headline(scores), headline(second_scores)])
+    fit = Fit(answer, by_row, probe=partial(_probe, study, nuisance, by_row.scores))
+    return fit, second_rows, Estimates.stack([slope, second_slope])

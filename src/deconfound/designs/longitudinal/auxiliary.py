@@ -20,6 +20,8 @@ from deconfound.study.study import Study
 if TYPE_CHECKING:
     from deconfound.nuisance.stack import Stack
 
+COMPLETION = "completion"  # in the record, from `fit` until `completed`: its step, and its warnings
+
 
 class WithAuxiliaries(CrossSection):
     """The usual analysis, of an outcome that has been made complete."""
@@ -52,21 +54,19 @@ class WithAuxiliaries(CrossSection):
             return super().fit(study, stack, n_jobs)
         y, step, findings = pseudo_outcome(study, stack, n_jobs)
         fit = super().fit(replace(study, rows=replace(rows, y=y, own={})), stack, n_jobs)
-        assert fit.scores
-        answer = replace(fit.answer, crude=crude(study.outline, rows), record=(step, findings))
-        return replace(
-            fit, answer=answer, scores=replace(fit.scores, columns=fit.scores.columns | {"pseudo_outcome": y})
-        )
+        record = fit.answer.record | {COMPLETION: (step, findings)}
+        answer = replace(fit.answer, crude=crude(study.outline, rows), record=record)
+        return replace(fit, answer=answer).showing(pseudo_outcome=y)
 
     @classmethod
     def completed(cls, analysis: Analysis, analyse: Callable[[Study], Analysis]) -> Analysis:
         """Further analyses take the pseudo-outcome as it is. Counts and crude figures are of the recorded outcome."""
         origin = analysis.origin("Auxiliaries")
-        if analysis.answer.record is None:
+        if COMPLETION not in analysis.answer.record:
             found = super().completed(analysis, analyse)
             found.answer.findings.append(finding("auxiliaries_unused"))
             return found
-        step, findings = analysis.answer.record
+        step, findings = analysis.answer.record.pop(COMPLETION)
         complete = replace(origin.study, rows=analysis.by_row("Auxiliaries").scores.rows)
         found = super().completed(replace(analysis, source=replace(origin, study=complete)), analyse)
 
@@ -74,7 +74,7 @@ class WithAuxiliaries(CrossSection):
             answer = each.answer
             return replace(
                 each,
-                answer=replace(answer, steps=[step, *answer.steps], findings=findings + answer.findings, record=None),
+                answer=replace(answer, steps=[step, *answer.steps], findings=findings + answer.findings),
                 rows=replace(each.by_row("Auxiliaries"), as_read=replace(origin.study.rows, own={})),
                 source=replace(each.origin("Auxiliaries"), as_read=origin.study),
             )

@@ -18,7 +18,7 @@ from deconfound.diagnostics.summaries import subgroups_of_few_levels
 from deconfound.errors import DeconfoundError
 from deconfound.findings import Finding, finding
 from deconfound.fit import Estimator, Fit
-from deconfound.inference.survival import curve_table
+from deconfound.inference.survival import Survival, curve_table
 from deconfound.io.parsing import Column
 from deconfound.report import baseline, methods, parts, study
 from deconfound.report.blocks import Block, Part
@@ -64,21 +64,25 @@ class Longitudinal(Design):
 
     def __init__(self, analysis: Analysis) -> None:
         super().__init__(analysis)
-        self.main_figure = "survival" if self.answer.survival else "effects"
+        self.main_figure = "survival" if self.curves else "effects"
 
     @property
     def record(self) -> Record:
-        return self.answer.record
+        return self.answer.record["strategies"]
+
+    @property
+    def curves(self) -> Survival | None:
+        """None if the outcome is read at the horizon."""
+        return self.answer.record["survival"]
 
     @property
     def follow_up(self) -> pd.DataFrame:
-        assert self.answer.follow_up is not None
-        return self.answer.follow_up
+        return self.answer.record["follow_up"]
 
     # The questions
 
     def survival(self, times: np.ndarray | None = None, *, adjusted: bool = True) -> Table:
-        curves = self.answer.survival
+        curves = self.curves
         strategies = self.outline.treatment
         if curves is None:
             raise self.refusal("survival")
@@ -107,7 +111,7 @@ class Longitudinal(Design):
 
     def table2(self) -> Table:
         assert self.answer.crude
-        crude = [self.answer.crude, *([self.answer.survival.crude_time] if self.answer.survival else [])]
+        crude = [self.answer.crude, *([self.curves.crude_time] if self.curves else [])]
         tables = {
             name: pd.concat(each.measures(self.outline.treatment.levels, self.spec.level) for each in means)
             for name, means in {"crude": crude[: len(self.answer.means)], "adjusted": self.answer.means}.items()
@@ -218,7 +222,7 @@ class Longitudinal(Design):
 
     def details(self) -> dict[str, Any]:
         tables = {name: self.analysis.table(name) for name in ("adherence", "natural_course")}
-        if self.answer.survival:
+        if self.curves:
             tables["survival"] = self.analysis.table("survival")
         return tables | {"follow_up": self.follow_up}
 
@@ -235,12 +239,12 @@ class Longitudinal(Design):
             "balance": figures.balance,
             "subgroup_ratios": forest.subgroup_ratios,
         }
-        if self.answer.survival:
+        if self.curves:
             own |= {"survival": figures.survival, "natural_course": figures.natural_course}
         return super().figures() | own
 
     def main_picture(self) -> Block:
-        if self.answer.survival is None:
+        if self.curves is None:
             return super().main_picture()
         title = f"The risk of {outcome_of(self.outline)} over time, by strategy"
         note = "Crude curves, and the numbers at risk, are of those who still follow the strategy."

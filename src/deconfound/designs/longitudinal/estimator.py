@@ -11,7 +11,7 @@ from deconfound.designs.longitudinal.loading import CohortStudy
 from deconfound.designs.longitudinal.record import Record
 from deconfound.designs.longitudinal.targeting import Targeted
 from deconfound.findings import Finding, finding
-from deconfound.fit import Answer, Fit
+from deconfound.fit import BALANCING, Answer, ByRow, Fit
 from deconfound.inference.aalen_johansen import AalenJohansen
 from deconfound.inference.effects import FEWEST_EVENTS, WITHOUT_EVENTS, Means, unseen_risk
 from deconfound.inference.estimates import Estimates
@@ -220,15 +220,9 @@ def _scores(study: CohortStudy, courses: Courses, followers: list[np.ndarray]) -
         binary=study.cohort.binary,
         population=np.ones(units),
         predicted=scores,
-        riesz=np.empty(0),
+        riesz=np.zeros(scores.shape),
         residual=np.zeros(units),
         received=followed,
-        response=np.ones(units),
-        influence=np.empty(0),
-        riesz_square=np.empty(0),
-        noise=np.empty(0),
-        columns={},
-        balancing=courses.first_weights,
         folds=courses.folds,
     )
 
@@ -267,10 +261,14 @@ def fit_strategies(study: CohortStudy, stack: Stack, n_jobs: int | None) -> Fit:
         _steps(study, courses),
         courses.findings + _few_events(cohort, follow_up),
         learners=courses.learners,
-        follow_up=follow_up,
-        survival=None if cohort.final else _survival(adjusted, crude, followers),
-        record=_record(study, courses),
+        record={
+            "strategies": _record(study, courses),
+            "follow_up": follow_up,
+            "survival": None if cohort.final else _survival(adjusted, crude, followers),
+        },
     )
     identity = np.eye(len(followers))
     differences = np.delete(identity - identity[study.reference], study.reference, 0)
-    return Fit(answer, _scores(study, courses, followers), headline=adjusted.at_horizon().contrast(differences))
+    headline = adjusted.at_horizon().contrast(differences)
+    by_row = ByRow.of(study, _scores(study, courses, followers), headline, {BALANCING: courses.first_weights})
+    return Fit(answer, by_row, headline=headline)

@@ -82,7 +82,7 @@ def _plan(outline: Outline, plan: list[int | str]) -> str:
 
 def protocol(analysis: Analysis) -> list[Block]:
     outline = analysis.outline
-    record = analysis.answer.record
+    record = analysis.answer.record["strategies"]
     spec = analysis.outline.spec
     arguments = spec.arguments()
     unit = named(outline, arguments["unit"])
@@ -166,7 +166,7 @@ def _table2(analysis: Analysis) -> Sheet:
 
 def results(analysis: Analysis) -> list[Block]:
     blocks: list[Block] = [_table2(analysis)]
-    if analysis.answer.survival:
+    if analysis.answer.record["survival"]:
         blocks += [parts.forest(analysis), *(survival_table(analysis, adjusted=each) for each in (True, False))]
     return parts.cautioned(analysis, blocks)
 
@@ -244,6 +244,6 @@ def natural_course(analysis: Analysis) -> list[Block]:
     header = [time_label(analysis.outline), f"Natural course{unit} ({level} CI)", f"Observed{unit}"]
     note = "The natural course leaves every treatment as it was, and removes only drop-out."
     blocks = parts.check(analysis, "The natural course: does it match what was observed?", table)
-    if analysis.answer.survival:
+    if analysis.answer.record["survival"]:
         blocks.append(parts.picture(analysis, "natural_course", "The natural course, beside the observed risk"))
     return [*blocks, Sheet("natural_course", "The natural course", table.frame, header, rows, note)]

@@ -23,11 +23,11 @@ from deconfound.designs.matching.variance import SamplingError, local_difference
 from deconfound.designs.steps import design_steps
 from deconfound.errors import DeconfoundError, listing, require_amount, require_choice, require_count
 from deconfound.findings import Finding, finding
-from deconfound.fit import Answer, Estimator, Fit
+from deconfound.fit import BALANCING, Answer, ByRow, Estimator, Fit
 from deconfound.inference.effects import Means
 from deconfound.inference.estimates import effective_size
 from deconfound.inference.peers import members_of
-from deconfound.inference.scores import Scores
+from deconfound.inference.scores import ArmScores
 from deconfound.io.limits import check_memory
 from deconfound.io.names import Names
 from deconfound.learners.autoencoder import Autoencoder
@@ -155,14 +155,14 @@ def _means(error: SamplingError, offset: Offsets, control: int, *, binary: bool)
     return Means.of(arms, control=control, binary=binary, sizes=sizes)
 
 
-def _scores(
+def _by_row(
     error: SamplingError, local: np.ndarray, propensity: np.ndarray, study: Study, folds: np.ndarray | None
-) -> Scores:
+) -> ByRow:
     matched = error.matched
     control = study.outline.treatment.chosen
     rows, balancing = matched.rows, matched.balancing
     influence = error.influence(local) * (-1 if control else 1) * rows.weight.sum() / rows.weight
-    return Scores(
+    scores = ArmScores(
         rows=rows,
         control=control,
         binary=bool(study.outline.outcome.levels),
@@ -172,14 +172,12 @@ def _scores(
         residual=matched.residual,
         received=matched.received,
         response=np.ones(len(balancing)),
-        influence=influence[:, None],
-        riesz_square=(balancing / np.average(matched.population, weights=rows.weight))[:, None] ** 2,
-        noise=error.noise,
-        columns={"balancing_weight": balancing, "outcome": matched.outcomes, "propensity": propensity},
+        local_noise=error.noise,
         propensity=propensity,
-        balancing=balancing,
         folds=folds,
     )
+    columns = {BALANCING: balancing, "outcome": matched.outcomes, "propensity": propensity}
+    return ByRow(study.roster, scores, influence[:, None], columns)
 
 
 def _estimate(method: Matching, study: Study, n_jobs: int | None) -> Fit:
@@ -243,10 +241,8 @@ def _estimate(method: Matching, study: Study, n_jobs: int | None) -> Fit:
     )
     return Fit(
         answer,
-        _scores(error, local, propensity, study, folds),
+        replace(_by_row(error, local, propensity, study, folds), effects=effects, record=pairs),
         predictor,
-        effects,
-        row_record=pairs,
         egm=None if folds is None else space.maps[0].fitted,
         probe=partial(quick_probe, study, n_jobs),
     )

@@ -16,7 +16,7 @@ from deconfound.designs.ratio.units import SIZE
 from deconfound.designs.two_outcomes import fit_first, fit_second, linearised, with_outcome
 from deconfound.errors import DeconfoundError
 from deconfound.findings import finding
-from deconfound.fit import Fit
+from deconfound.fit import ByRow, Fit
 from deconfound.inference.effects import WITHOUT_EVENTS, Means, unseen_risk
 from deconfound.inference.estimates import Estimates
 from deconfound.inference.ratios import crude_means, quotients
@@ -72,12 +72,12 @@ def fit_ratio(study: Study, stack: Stack, n_jobs: int | None) -> Fit:
     identity = np.eye(arms)
     numerators = Estimates.stack([excesses, exposure.arms]).contrast(np.hstack([identity, pooled * identity]))
 
-    assert fit.scores
     slopes = np.array([np.ones(arms), -beyond_pooled.values]) / exposure.arms.values
-    contrasts = rates.contrast(identity[fit.scores.treated] - identity[control])
-    scores = linearised([fit.scores, exposure.scores], slopes, rates.values, contrasts)
+    contrasts = rates.contrast(identity[excess.scores.treated] - identity[control])
+    scores = replace(linearised([fit.rows.scores, exposure.scores], slopes, rates.values), rows=rows)
     predicted = excess.scores.predicted + pooled * exposure.scores.predicted
-    columns = scores.columns | {"outcome": predicted, "denominator": exposure.scores.predicted}
+    columns = fit.rows.columns | {"outcome": predicted, "denominator": exposure.scores.predicted}
+    by_row = replace(ByRow.of(study, scores, contrasts, columns), record=[excess.scores, exposure.scores])
 
     crude = _means(*unadjusted, quotients(*unadjusted), control)
     answer = replace(
@@ -87,5 +87,4 @@ def fit_ratio(study: Study, stack: Stack, n_jobs: int | None) -> Fit:
         steps=[finding("totals_modelled", clusters=SIZE in rows.own), *fit.answer.steps, finding("rates_divided")],
         record={"crude": crude, "pooled": float(pooled)},
     )
-    scores = replace(scores, rows=rows, columns=columns)
-    return replace(fit, answer=answer, scores=scores, row_record=[excess.scores, exposure.scores])
+    return replace(fit, answer=answer, by_row=by_row)

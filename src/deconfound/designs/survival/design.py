@@ -52,8 +52,12 @@ class FollowUp(CrossSection):
 
     @property
     def follow_up(self) -> pd.DataFrame:
-        assert self.answer.follow_up is not None
-        return self.answer.follow_up
+        """By arm: rows, events, competing, censored, completed and person_time."""
+        return self.answer.record["follow_up"]
+
+    def described_as(self, other: Answer) -> Answer:
+        answer = super().described_as(other)
+        return replace(answer, record=answer.record | {"follow_up": other.record["follow_up"]})
 
     def overlap(self) -> Table:
         totals = {name: int(self.follow_up[name].sum()) for name in ("completed", "censored", "rows")}
@@ -102,14 +106,12 @@ class ArmsSurvival(FollowUp, Arms):
 
     @property
     def curves(self) -> Survival:
-        assert self.answer.survival
-        return self.answer.survival
+        return self.answer.record["survival"]
 
     def described_as(self, other: Answer) -> Answer:
-        assert other.survival
-        survival = replace(other.survival, adjusted=self.curves.adjusted)
-        record = self.answer.record | {"crude": other.record["crude"]}
-        return replace(super().described_as(other), survival=survival, record=record)
+        answer = super().described_as(other)
+        survival = replace(other.record["survival"], adjusted=self.curves.adjusted)
+        return replace(answer, record=answer.record | {"survival": survival, "crude": other.record["crude"]})
 
     def overlap(self) -> Table:
         table = super().overlap()
@@ -121,7 +123,7 @@ class ArmsSurvival(FollowUp, Arms):
 
     def _further(self, analysis: str) -> list[pd.DataFrame]:
         """The "crude" or "adjusted" lines of the competing risk, the incidence rates and the hazard ratio."""
-        found = (self.answer.record or {}).get(analysis, [])
+        found = self.answer.record.get(analysis, [])
         return [presentation.further_lines(means, self.outline.treatment.levels, self.spec.level) for means in found]
 
     def effects(self) -> Table:
@@ -187,7 +189,7 @@ class ArmsSurvival(FollowUp, Arms):
 
     def table2_notes(self) -> list[str]:
         notes = [f"Events and risks are of {event_of(self.outline)}, and times are up to then."]
-        if self.answer.record:
+        if "adjusted" in self.answer.record:
             notes.append(
                 "A crude incidence rate is events over the time observed; an adjusted one is what that would be with "
                 "no censoring. The hazard ratio summarises the whole curves, and is an average if they are not "

@@ -172,7 +172,7 @@ def _with_curves(
         timeline.grid, timeline.gradual, curves, crude_curves, crude_time, counted, at_risk(counted, rows, arms)
     )
     steps = [*answer.steps, finding("risk_curves", competing=competing), finding("hazard_ratio", competing=competing)]
-    return replace(answer, means=[risk, time], crude=crude_risk, steps=steps, survival=survival, record=further)
+    return replace(answer, means=[risk, time], crude=crude_risk, steps=steps, record={"survival": survival, **further})
 
 
 def fit_survival(study: Study, stack: Stack, n_jobs: int | None) -> Fit:
@@ -196,8 +196,7 @@ def fit_survival(study: Study, stack: Stack, n_jobs: int | None) -> Fit:
         _, unadjusted = _at_horizon(study, timeline, alike)
         answer = replace(fit.answer, crude=crude(study.outline, unadjusted))
 
-    assert fit.scores
-    findings = _censoring_support(study, fit.scores.population, last) + answer.findings
-    answer = replace(answer, findings=findings, follow_up=endings(rows, study.outline.treatment, timeline.grid[-1]))
-    columns = fit.scores.columns | {"pseudo_outcome": pseudo.y, "chance_followed": last.uncensored}
-    return replace(fit, answer=answer, scores=replace(fit.scores, columns=columns))
+    findings = _censoring_support(study, fit.rows.scores.population, last) + answer.findings
+    follow_up = endings(rows, study.outline.treatment, timeline.grid[-1])
+    answer = replace(answer, findings=findings, record=answer.record | {"follow_up": follow_up})
+    return replace(fit, answer=answer).showing(pseudo_outcome=pseudo.y, chance_followed=last.uncensored)

@@ -62,7 +62,7 @@ def _numbers_at_risk(axes: Axes, curves: Survival, treatment: Variable, ticks: n
 def plot(analysis: Analysis, *, crude_steps: bool = True) -> Figure:
     """Crude and adjusted curves on one scale, above the numbers at risk."""
     outline = analysis.outline
-    curves = analysis.answer.survival
+    curves = analysis.answer.record["survival"]
     assert curves
     table_height = 0.1 + 0.17 * len(outline.treatment.levels)
     figure = Plot(figsize=(WIDTH, 4.8 + table_height), layout="constrained")

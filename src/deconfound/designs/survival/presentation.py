@@ -58,7 +58,7 @@ def further_lines(means: Means, levels: list[str], level: float) -> pd.DataFrame
 
 def follow_up_table(analysis: Analysis) -> list[Sheet]:
     outline = analysis.outline
-    frame = analysis.answer.follow_up
+    frame = analysis.answer.record["follow_up"]
     if frame is None:
         return []
     counts = {"rows": "Rows"} | {name: words for name, words in ENDINGS.items() if frame[name].any()}

@@ -10,7 +10,7 @@ import numpy as np
 
 from deconfound.storage.old.records import Old
 from deconfound.storage.old.version_1.analysis import analysis
-from deconfound.storage.old.version_1.heterogeneity import answer_heterogeneity
+from deconfound.storage.old.version_1.dose import answer_for_a_dose
 from deconfound.storage.old.version_2 import converted
 
 RENAMED = {
@@ -104,5 +104,5 @@ def record(name: str, /, **fields: Any) -> Old:
 def opened(old: Old) -> Any:
     """Today's analysis, from the record of a whole file."""
     found = converted(old)
-    answer_heterogeneity(found)
+    answer_for_a_dose(found)
     return found
