@@ -228,6 +228,6 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     **{function.__name__: function for function in _FUNCTIONS},
     **{f".{name}": operator.attrgetter(name) for name in _ATTRIBUTES},
     **{f".{name}": partial(_method, name) for name in _METHODS},
-    **{name: partial(_method, name) for name in ("__call__", "evaluate")},  # of the parts
+    **{name: partial(_method, name) for name in ("__call__", "evaluate", "sum_of_levels")},  # of the parts
     "output": lambda value: value,
 }

@@ -80,11 +80,11 @@ def test_without_replacement_against_brute_force(dimensions):
     rng = np.random.default_rng(0)
     code, arm, priority = rng.normal(size=(900, dimensions)), np.arange(900) % 3 == 0, rng.random(900)
     sites = Sites.of(arm, np.zeros(900), code)
-    links = (pairing := Pairing.of(sites, [1], 2, np.inf, priority)).links
+    pairing = Pairing.of(sites, [1], 2, np.inf, priority)
     left, expected = list(np.flatnonzero(sites.arm == 0)), []
     for site in [*pairing.site, *pairing.site]:
         expected.append(left.pop(np.linalg.norm(sites.code[left] - sites.code[site], axis=1).argmin()))
-    assert links.match.tolist() == expected
+    assert pairing.match.tolist() == expected
 
 
 @st.composite

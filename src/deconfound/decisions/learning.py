@@ -10,10 +10,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from deconfound.analysis import Analysis
+from deconfound.analysis import Analysis, Table
 from deconfound.decisions import search
-from deconfound.decisions.plan import Appraisal, Plan, encoded_costs, lots, narrowed
-from deconfound.decisions.rules import TIE, Options, Prices, Reduced, Tree
+from deconfound.decisions.plan import Plan, encoded_costs, lots, narrowed
+from deconfound.decisions.rules import TIE, LeafFinder, Options, Prices, Reduced, Tree, by_lot
 from deconfound.decisions.statement import stated, verdict
 from deconfound.decisions.terms import Terms
 from deconfound.decisions.value import Ranking, Trial
@@ -44,6 +44,7 @@ class _Learned(NamedTuple):
     arms: np.ndarray
     best: np.ndarray  # each row's arm, were it to be treated
     merit: np.ndarray  # and how much it deserves that
+    gains: np.ndarray | None = None  # for a tree, (leaf, arm): the mean gain before costs
 
 
 class _Learner(Protocol):
@@ -160,8 +161,8 @@ class _ByTree:
             settled = search.settle(tree, sampled, seen, weight, terms)
         gains = _leaf_means(settled.leaf_of(sample.x, features), seen.gain, weight, len(list(settled.leaves())))
         leaf = sample.apply(lambda block: settled.leaf_of(block, features), wanted)
-        arms = settled.arms(leaf, own.allowed, own.lot, terms.control)
-        return _Learned(replace(settled, gains=gains), None, arms, *ranking)
+        arms = by_lot(settled.leaf_ends()[leaf], own.allowed, own.lot, terms.control)
+        return _Learned(settled, None, arms, *ranking, gains)
 
 
 def _readable(feature: Feature, encoding: Encoding) -> bool:
@@ -288,7 +289,8 @@ def _options(analysis: Analysis, terms: Terms, cost: np.ndarray, columns: np.nda
 
 def _appraised(
     analysis: Analysis, learn: _Learner, options: Options, terms: Terms, using: list[str]
-) -> tuple[_Learned, Trial, Appraisal]:
+) -> tuple[_Learned, Trial, Table, Table]:
+    """The rule, its trial, its value and its gain curve."""
     outline, by_row = analysis.outline, analysis.by_row("policy()")
     scores, weight = by_row.arm_scores, by_row.scores.rows.weight
     assert scores.folds is not None
@@ -300,13 +302,9 @@ def _appraised(
     trial = Trial(by_row.roster, scores, options.cost, options.allowed, final.arms, held_out, alternative)
     value = trial.value(None, outline, terms)
     final_ranking = Ranking(final.best, _places(final, options.lot, weight))
-    appraisal = Appraisal(
-        value,
-        [verdict(value, terms, targets=targets)],
-        rules=stated(final.rule, outline, trial, terms, using),
-        curve=trial.gain_curve(ranking, final_ranking, terms, outline.spec.level),
-    )
-    return final, trial, appraisal
+    findings = [verdict(value, terms, targets=targets), *stated(final.rule, outline, trial, terms, using)]
+    gain_curve = trial.gain_curve(ranking, final_ranking, terms, outline.spec.level)
+    return final, trial, Table(value, findings), Table(gain_curve)
 
 
 def learn_policy(
@@ -336,29 +334,35 @@ def learn_policy(
         learn = _BySomeColumns(sample, options, weight, terms)
 
     named = [] if whole else list(dict.fromkeys(each.column for each in features))
-    final, trial, appraisal = _appraised(analysis, learn, options, terms, named)
-    split_on = final.rule.features() if isinstance(final.rule, Tree) else []
+    final, trial, value, gain_curve = _appraised(analysis, learn, options, terms, named)
+    rule = final.rule
     plan = Plan(
         outline,
         terms,
-        final.rule,
-        final.model,
+        prices=rule if isinstance(rule, Prices) else None,
+        model=final.model,
         peers=peers_of(analysis).model,
         drawn_from=columns,
         spellings=_spellings(analysis),
-        appraisal=appraisal,
+        value=value,
+        gain_curve=gain_curve,
         trial=trial,
-        cost_features=[each for each in costs if each in split_on],
     )
-    return plan if whole or plan.peers else _with_own_columns(plan, columns)
+    if not (whole or plan.peers):
+        plan = _with_own_columns(plan, rule, columns)
+    if isinstance(rule, Prices):
+        return plan
+    costs = [each for each in costs if each in rule.features()]
+    finder = LeafFinder(rule, plan.outline.encoding.features + costs)
+    return replace(plan, model=finder, cost_features=costs, ends=rule.leaf_ends(), gains=final.gains)
 
 
-def _with_own_columns(plan: Plan, columns: np.ndarray) -> Plan:
+def _with_own_columns(plan: Plan, rule: Prices | Tree, columns: np.ndarray) -> Plan:
     """So that new rows need no others."""
     features = plan.outline.encoding.features
     names = {features[j].column for j in columns}
-    if isinstance(plan.rule, Tree) and all(len(leaf.chances) == 1 for leaf, _ in plan.rule.leaves()):
-        names = {each.column for each in plan.rule.features()}
+    if isinstance(rule, Tree) and all(len(leaf.chances) == 1 for leaf, _ in rule.leaves()):
+        names = {each.column for each in rule.features()}
         columns = columns[:0]  # no lot is drawn
     kept = np.array([each.column in names for each in features], bool)
     columns = (kept.cumsum() - 1)[columns]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from deconfound.analysis import Table
-from deconfound.decisions.rules import Options, Prices, Tree
+from deconfound.decisions.rules import Options, Prices, by_lot
 from deconfound.decisions.terms import Terms
 from deconfound.decisions.value import Trial
 from deconfound.diagnostics.peers import PeerModel
@@ -27,15 +27,6 @@ from deconfound.study.study import Outline
 
 FEWEST_ALIKE, LEAST_ALIKE = 5, 0.05  # of a batch's rows: fewer with strange values may be slips of typing
 FORETELLS = 5  # standard errors: well beyond chance, and beyond a slightly wrong model of the treatment
-
-
-@saved_as("appraisal")
-@dataclass(frozen=True)
-class Appraisal(Table):
-    """A policy's value, with its rules and its gain curve: all that a report shows."""
-
-    rules: list[Finding] = field(default_factory=list)
-    curve: pd.DataFrame = field(default_factory=pd.DataFrame)
 
 
 def _fingerprints(columns: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -65,8 +56,8 @@ def _has_level(columns: tuple[int, ...], x: np.ndarray) -> np.ndarray:
     return x.take(columns, 1).min(1) >= 0
 
 
-def _leaves(tree: Tree, features: list[Feature], x: np.ndarray, costs: np.ndarray) -> np.ndarray:
-    return tree.leaf_of(np.c_[x, costs] if costs.size else x, features)
+def _leaves(find: Callable[[np.ndarray], np.ndarray], x: np.ndarray, costs: np.ndarray) -> np.ndarray:
+    return find(np.c_[x, costs] if costs.size else x)
 
 
 def _foretells(arms: np.ndarray, scores: Scores) -> bool:
@@ -83,14 +74,17 @@ def _foretells(arms: np.ndarray, scores: Scores) -> bool:
 class Plan:
     outline: Outline  # with only the covariates that are needed
     terms: Terms
-    rule: Prices | Tree
-    model: Any  # what gives new rows' `effects`; None for a tree
+    prices: Prices | None  # None for a tree
+    model: Any  # for prices, what gives new rows' `effects`; for a tree, what finds their leaves
     peers: PeerModel | None
     drawn_from: np.ndarray  # the columns of the matrix that fix a row's lot
     spellings: list[Any]  # of the arms, as the data have them
-    appraisal: Appraisal
+    value: Table  # its findings are the verdict, and then those that state the rule
+    gain_curve: Table
     trial: Trial | None  # None if saved without rows
     cost_features: list[Feature] = field(default_factory=list)  # that a tree splits on, and that are no covariates
+    ends: np.ndarray | None = None  # (leaf, arm): the lots up to which a leaf's rows take each arm
+    gains: np.ndarray | None = None  # (leaf, arm): their mean gain before costs
 
     def _strays(self, new: NewRows, n_jobs: int | None) -> np.ndarray:
         """The rows whose strange values may be slips. What many rows share, such as a new week, is none; nor is a new
@@ -102,25 +96,25 @@ class Plan:
 
     def _chooser(self, new: NewRows, lot: np.ndarray, n_jobs: int | None, *, exact: bool) -> Callable:
         """From the (row, arm) arms that are allowed, to each row's."""
-        rule, terms = self.rule, self.terms
+        terms = self.terms
         cost = np.zeros((len(lot), len(terms.costs)))
-        if exact or self.cost_features or isinstance(rule, Prices):
+        if exact or self.cost_features or self.prices:
             cost = terms.cost(new.source, np.ones(len(lot), bool))
-        if isinstance(rule, Prices):
+        if self.ends is None:
             gain = terms.gain(for_all_rows("Assigning", new.matrix, self.model.effects, cost.shape[1] - 1, n_jobs))
         else:
-            find = partial(_leaves, rule, self.outline.encoding.features + self.cost_features)
+            find = partial(_leaves, self.model)
             costs = encoded_costs(self.cost_features, terms, cost)
             leaf = for_all_rows("Assigning", new.matrix, find, 1, n_jobs, costs)[:, 0].astype(int)
             if not exact:
-                return lambda allowed: rule.arms(leaf, allowed, lot, terms.control)
-            if rule.gains is None:
+                return partial(by_lot, self.ends[leaf], lot=lot, control=terms.control)
+            if self.gains is None:
                 raise DeconfoundError("exact=True needs the gain in each leaf, which this tree lacks. Learn it again.")
-            gain = rule.gains[leaf]
+            gain = self.gains[leaf]
 
         def choose(allowed: np.ndarray) -> np.ndarray:
             options = Options(gain, cost, allowed, lot)
-            prices = rule if isinstance(rule, Prices) and not exact else Prices.of(options, np.ones(len(lot)), terms)
+            prices = self.prices if self.prices and not exact else Prices.of(options, np.ones(len(lot)), terms)
             return prices.arms(options, terms.control)
 
         return choose
@@ -147,7 +141,7 @@ class Plan:
         if np.array_equal(arms, trial.scores.rows.t):
             raise DeconfoundError("These are the treatments received. `value` has the policy against current practice.")
         if np.array_equal(arms, trial.final) and not np.array_equal(arms, trial.held_out):
-            frame = self.appraisal.frame
+            frame = self.value.frame
             frame = frame.assign(contrast=frame["contrast"].str.replace("policy", "rule", n=1))
             return Table(frame, [finding("rule_is_policy")])
         findings = [finding("rule_foretells" if _foretells(arms, trial.scores) else "rule_evaluated")]

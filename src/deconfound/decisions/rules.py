@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from deconfound.decisions.terms import Terms
-from deconfound.formulas import for_each_row, regressed
+from deconfound.formulas import at_arm, for_each_row, regressed
 from deconfound.records import saved_as, saved_as_formula
 from deconfound.study.encoding import Feature
 
@@ -117,7 +117,6 @@ class Reduced:
         return self.of_columns(x.take(self.columns, 1))
 
 
-@saved_as("policy split")
 @dataclass(frozen=True)
 class Split:
     feature: Feature
@@ -133,7 +132,6 @@ class Split:
         return encoded * np.float32(np.sign(self.feature.scale)) <= self.edge
 
 
-@saved_as("policy tree")
 @dataclass(frozen=True)
 class Tree:
     """A split with a tree on either side; or a leaf, in which rows take the arms in order of their lots."""
@@ -141,7 +139,6 @@ class Tree:
     split: Split | None = None
     sides: "tuple[Tree, ...]" = ()  # the low one first
     ends: np.ndarray | None = None  # by arm: the lots up to which rows take it
-    gains: np.ndarray | None = None  # at the root, (leaf, arm): the mean gain before costs
 
     @property
     def chances(self) -> dict[int, float]:
@@ -162,10 +159,11 @@ class Tree:
 
     def leaf_of(self, x: np.ndarray, features: list[Feature]) -> np.ndarray:
         """Each row's place among the leaves. `features` are the columns of `x`."""
-        out = np.zeros(len(x), int)
-        for k, (_, path) in enumerate(self.leaves()):
-            out[np.all([split.low(x[:, features.index(split.feature)]) == low for split, low in path], 0)] = k
-        return out
+        if self.split is None:
+            return for_each_row(x, 0)
+        low, high = self.sides
+        is_low = self.split.low(x[:, features.index(self.split.feature)])
+        return np.where(is_low, low.leaf_of(x, features), len(list(low.leaves())) + high.leaf_of(x, features))
 
     def with_ends(self, ends: Iterator[np.ndarray]) -> "Tree":
         """With these for its leaves, and without any split that then changes nothing."""
@@ -175,6 +173,22 @@ class Tree:
         alike = low.ends is not None and high.ends is not None and np.array_equal(low.ends, high.ends)
         return low if alike else Tree(self.split, (low, high))
 
-    def arms(self, leaf: np.ndarray, allowed: np.ndarray, lot: np.ndarray, control: int) -> np.ndarray:
-        arm = (np.array([each.ends for each, _ in self.leaves()])[leaf] <= lot[:, None]).sum(1)
-        return np.where(allowed[np.arange(len(arm)), arm], arm, control)
+    def leaf_ends(self) -> np.ndarray:
+        """(leaf, arm)"""
+        return np.array([leaf.ends for leaf, _ in self.leaves()])
+
+
+@saved_as_formula("__call__")
+@dataclass(frozen=True)
+class LeafFinder:
+    tree: Tree
+    features: list[Feature]
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        return self.tree.leaf_of(x, self.features)
+
+
+def by_lot(ends: np.ndarray, allowed: np.ndarray, lot: np.ndarray, control: int) -> np.ndarray:
+    """Each row's arm, from its leaf's `ends`."""
+    arm = (ends <= lot[:, None]).sum(1)
+    return np.where(at_arm(allowed, arm), arm, control)

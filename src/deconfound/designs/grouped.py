@@ -1,22 +1,17 @@
 """What groups add to an analysis: chances within them, their effects on new rows, and checks."""
 
-from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
 
 import numpy as np
 from scipy.special import logit
 
 from deconfound.errors import DeconfoundError, listing
 from deconfound.findings import Finding, finding
-from deconfound.formulas import one_step
 from deconfound.inference.estimates import Estimates
 from deconfound.inference.groups import FixedEffects, recalibrated
 from deconfound.inference.sampling import Sampling
 from deconfound.io.names import plain
-from deconfound.learners.features import look_up
-from deconfound.records import saved_as
-from deconfound.study.encoding import Encoding
+from deconfound.learners.features import Features
 from deconfound.study.rows import Rows
 from deconfound.study.structure import varies_within
 from deconfound.study.study import Study
@@ -52,42 +47,28 @@ def check(study: Study) -> None:
         )
 
 
-@saved_as("group effects")
-@dataclass(frozen=True)
-class GroupEffects:
-    """What each level adds to a predicted outcome. A level that was not seen adds nothing."""
+def group_effects(study: Study, effects: np.ndarray, residual: np.ndarray) -> Features | None:
+    """What each level adds to a predicted outcome, from each row's unshrunk effect.
 
-    columns: list[int]
-    tables: list[np.ndarray]
-
-    @classmethod
-    def of(cls, study: Study, effects: np.ndarray, residual: np.ndarray) -> Self | None:
-        """From each row's unshrunk effect. A small level is drawn towards the others, as its BLUP would be."""
-        rows = study.rows
-        encoding = study.matrix.encoding
-        if rows.groups is None:
-            return None
-        fixed = FixedEffects(rows.groups, rows.weight * rows.observed)
-        noise = np.mean(residual[rows.observed] ** 2) / (1 - fixed.leverage().mean())
-        centred = effects - np.average(effects, weights=fixed.weight)
-        columns = []
-        tables = []
-        for k, table in fixed.tables(centred[:, None]).items():
-            sizes = np.bincount(fixed.groups[:, k], rows.observed)
-            between = max((sizes @ table[:, 0] ** 2 - noise * np.count_nonzero(sizes)) / sizes.sum(), 1e-300)
-            shrunk = table[:, 0] * sizes * between / (sizes * between + noise + 1e-300)
-            grouping = encoding.groupings[k]
-            columns += encoding.columns(grouping.name, "code")
-            tables.append(np.r_[shrunk[: len(grouping.levels)], 0])
-        return cls(columns, tables)
-
-    def shareable(self, encoding: Encoding) -> Self:
-        pairs = zip(self.columns, self.tables, strict=True)
-        return replace(self, tables=[encoding.without_rare(*pair) for pair in pairs])
-
-    @one_step
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        return np.sum([look_up(table, x[:, j]) for j, table in zip(self.columns, self.tables, strict=True)], 0)
+    A small level is drawn towards the others, as its BLUP would be. A level that was not seen adds nothing.
+    """
+    rows = study.rows
+    encoding = study.matrix.encoding
+    if rows.groups is None:
+        return None
+    fixed = FixedEffects(rows.groups, rows.weight * rows.observed)
+    noise = np.mean(residual[rows.observed] ** 2) / (1 - fixed.leverage().mean())
+    centred = effects - np.average(effects, weights=fixed.weight)
+    columns = []
+    tables = []
+    for k, table in fixed.tables(centred[:, None]).items():
+        sizes = np.bincount(fixed.groups[:, k], rows.observed)
+        between = max((sizes @ table[:, 0] ** 2 - noise * np.count_nonzero(sizes)) / sizes.sum(), 1e-300)
+        shrunk = table[:, 0] * sizes * between / (sizes * between + noise + 1e-300)
+        grouping = encoding.groupings[k]
+        columns += encoding.columns(grouping.name, "code")
+        tables.append(np.r_[shrunk[: len(grouping.levels)], 0])
+    return Features(tuple(columns), tables, None)
 
 
 def between_clusters(study: Study, residual: np.ndarray, treatment_residual: np.ndarray) -> list[Finding]:

@@ -20,8 +20,12 @@ class Curve:
     basis: DoseBasis
     coefficients: Estimates
     correction: np.ndarray  # the part of their values that the residuals gave
-    support: Support
+    support_by_dose: pd.DataFrame
     binary: bool
+
+    @property
+    def support(self) -> Support:
+        return Support(self.support_by_dose, self.basis.atom)
 
     def at(self, doses: np.ndarray) -> Estimates:
         return self.coefficients.contrast(self.basis(doses))

@@ -29,7 +29,6 @@ def quantile(level: float, df: float) -> float:
     return float(special.stdtrit(df, 0.5 + level / 2))
 
 
-@saved_as("estimate")
 @dataclass(frozen=True)
 class Estimate:
     """One of some `Estimates`."""

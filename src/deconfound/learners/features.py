@@ -114,9 +114,17 @@ class Features:
         size = code.shape[1]
         return np.hstack([code, plain if self.kept is None else plain.take(self.kept[size:] - size, 1)])
 
+    @one_step
+    def sum_of_levels(self, x: np.ndarray) -> np.ndarray:
+        """Of what stands in for each row's levels, such as their effects."""
+        return np.sum(self._of_levels(x), 0)
+
+    def _of_levels(self, x: np.ndarray) -> list[np.ndarray]:
+        return [look_up(table, x[:, j]) for j, table in zip(self.coded, self.tables, strict=True) if table.size]
+
     def _plain(self, x: np.ndarray) -> np.ndarray:
         if self.coded:
-            parts = [look_up(table, x[:, j]) for j, table in zip(self.coded, self.tables, strict=True) if table.size]
+            parts = self._of_levels(x)
             parts += [look_up(each, x[:, text]).sum(1) for text, each in zip(self.texts, self.lexicons, strict=False)]
             x = np.hstack([np.delete(x, self.coded, axis=1), *parts])
         return self.scaler(x) if self.scaler else x

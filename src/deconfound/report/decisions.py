@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from itertools import cycle
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from matplotlib.figure import Figure
 
 from deconfound.analysis import Analysis, Table
 from deconfound.decisions import modifiers
-from deconfound.decisions.plan import Appraisal
+from deconfound.decisions.plan import Plan
 from deconfound.diagnostics.effect_correction import corrected_effects
 from deconfound.diagnostics.effect_errors import errors_of
 from deconfound.errors import DeconfoundError, require_choice
@@ -161,11 +160,15 @@ def _answer(key: str, otherwise: Table, analysis: Analysis) -> Table:
 def _tables(analysis: Analysis) -> list[tuple[str, Table]]:
     found = []
     for key, table in analysis.tables.items():
-        if isinstance(table, Appraisal):
+        kind = key.partition(": ")[0]
+        if kind == "policy":
+            verdict, *rules = table.findings
             frame = table.frame.copy()
-            frame.attrs["rules"] = "\n".join(map(sentence, table.rules))
-            found += [("policy", replace(table, frame=frame)), ("gain_curve", Table(table.curve))]
-        elif (kind := key.partition(": ")[0]) in DRAWINGS:
+            frame.attrs["rules"] = "\n".join(map(sentence, rules))
+            found.append((kind, Table(frame, [verdict])))
+        elif kind == "gain_curve":  # as a policy's value does, it spans both analyses of blanks already
+            found.append((kind, table))
+        elif kind in DRAWINGS:
             found.append((kind, analysis.answered(partial(_answer, key, table))))
     return found
 
@@ -199,6 +202,8 @@ def plot(analysis: Analysis, kind: str, by: Any = None) -> Figure:
     return DRAWINGS[kind][1](analysis.outline, tables[-1].frame)
 
 
-def policy_plot(outline: Outline, appraisal: Appraisal, kind: str) -> Figure:
+def policy_plot(plan: Plan, kind: str) -> Figure:
     require_choice("kind of plot", kind, ("gain_curve", "value"))
-    return _value(outline, appraisal.frame) if kind == "value" else _gain_curve(outline, appraisal.curve)
+    if kind == "value":
+        return _value(plan.outline, plan.value.frame)
+    return _gain_curve(plan.outline, plan.gain_curve.frame)

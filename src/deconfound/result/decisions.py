@@ -135,8 +135,9 @@ class Decisions(Base):
         analysis.design.require_row_effects("policy")
         plan = learn_policy(analysis, prefer, cost=cost, budget=budget, share=share, depth=depth, using=names)
         terms = plan.terms
-        key = ("policy", prefer, terms.costs, terms.budget, terms.share, depth, names)
-        analysis.tables[": ".join(map(str, key))] = plan.appraisal
+        key = ": ".join(map(str, (prefer, terms.costs, terms.budget, terms.share, depth, names)))
+        analysis.tables[f"policy: {key}"] = plan.value
+        analysis.tables[f"gain_curve: {key}"] = plan.gain_curve
         return Policy(plan, analysis.n_jobs, analysis.source.path if analysis.source else None)
 
     def shift(self, add: float | None = None, multiply: float | None = None) -> pd.DataFrame:

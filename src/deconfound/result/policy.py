@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from deconfound import files
+from deconfound.analysis import Table
 from deconfound.decisions.plan import Plan
 from deconfound.errors import DeconfoundError
 from deconfound.io.names import Names, plain
-from deconfound.report.wording import log, paragraph, sentence, with_verdict
+from deconfound.report.wording import log, sentence, with_verdict
 from deconfound.result.base import aligned
 from deconfound.storage.file import to_bytes
 from deconfound.study import roles
@@ -54,13 +55,13 @@ class Policy:
         Laid out as `effects` is, and estimated on rows that did not shape the rule. `attrs["verdict"]` says whether
         targeting is shown to help.
         """
-        return with_verdict(self._plan.appraisal)
+        return with_verdict(Table(self._plan.value.frame, self._plan.value.findings[:1]))
 
     @property
     def rules(self) -> str:
         """The rule in words, and whether targeting is shown to help."""
-        appraisal = self._plan.appraisal
-        return "\n".join([*map(sentence, appraisal.rules), paragraph(appraisal.findings)])
+        verdict, *rules = self._plan.value.findings
+        return "\n".join(map(sentence, [*rules, verdict]))
 
     def assign(self, data: Any, exact: bool = False) -> pd.Series:
         """Apply the rule.
@@ -126,7 +127,7 @@ class Policy:
             >>> policy.gain_curve()["share"].tolist()[-1]
             1.0
         """
-        return self._plan.appraisal.curve.copy()
+        return self._plan.gain_curve.frame.copy()
 
     def plot(self, kind: str = "gain_curve") -> "Figure":
         """Draw the gain curve or the value.
@@ -144,7 +145,7 @@ class Policy:
         """
         from deconfound.report.decisions import policy_plot
 
-        return policy_plot(self._plan.outline, self._plan.appraisal, kind)
+        return policy_plot(self._plan, kind)
 
     def save(self, path: str | os.PathLike[str], rows: bool = False, groups: bool = False) -> None:
         """Write a file that `load` and `deconfound predict` open.

@@ -36,7 +36,7 @@ def shared(content: Analysis | Plan, *, groups: bool) -> Analysis | Plan:
     outline = replace(content.outline, encoding=encoding)
     withheld = set() if groups else columns
     if isinstance(content, Plan):
-        if named := _split_on(content.appraisal, withheld):
+        if named := _split_on(content.value, withheld):
             raise DeconfoundError(
                 f"This rule goes by the levels of {listing(named)}, which are groups, and a group may be a person. "
                 "Save it with groups=True, or leave that column out with `using`."
@@ -52,7 +52,7 @@ def shared(content: Analysis | Plan, *, groups: bool) -> Analysis | Plan:
 
 def _split_on(table: Table, columns: set[str]) -> list[str]:
     """Those of the columns whose levels a policy's rules name."""
-    conditions = [each for rule in getattr(table, "rules", ()) for each in rule.facts.get("conditions", ())]
+    conditions = [each for rule in table.findings for each in rule.facts.get("conditions", ())]
     named = {each["column"] for each in conditions if each["kind"] == "level"}
     return sorted(name for name in named if plain(name) in columns)
 

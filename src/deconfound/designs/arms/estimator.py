@@ -10,7 +10,6 @@ from deconfound.designs.arms.predictor import ArmPredictor, Shrinkage
 from deconfound.designs.arms.weights import Weights
 from deconfound.designs.by_fold import with_models
 from deconfound.designs.crude import crude
-from deconfound.designs.grouped import GroupEffects
 from deconfound.designs.steps import assumed, design_steps
 from deconfound.errors import DeconfoundError
 from deconfound.findings import Finding, finding
@@ -106,7 +105,7 @@ def corrected(study: Study, nuisance: Nuisance) -> tuple[AIPW, ArmPredictor]:
         nuisance.units,
         calibration=calibration,
         shrinkage=shrinkage,
-        groups=GroupEffects.of(study, fitted.group_effects, fitted.residual),
+        groups=grouped.group_effects(study, fitted.group_effects, fitted.residual),
     )
     return found, predictor
 

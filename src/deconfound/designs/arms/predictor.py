@@ -6,12 +6,12 @@ from typing import Self
 import numpy as np
 from scipy.special import expit, logit
 
-from deconfound.designs.grouped import GroupEffects
 from deconfound.formulas import at_arm, for_each_row
 from deconfound.inference.estimates import Estimates
 from deconfound.inference.groups import FixedEffects
 from deconfound.inference.sampling import Sampling
 from deconfound.learners import blend
+from deconfound.learners.features import Features
 from deconfound.nuisance.models import Ensemble
 from deconfound.nuisance.units import Units
 from deconfound.records import saved_as_formula
@@ -130,7 +130,7 @@ class ArmPredictor:
     units: Units
     calibration: np.ndarray
     shrinkage: Shrinkage
-    groups: GroupEffects | None = None
+    groups: Features | None = None  # their levels' effects
     level: float = 0.0  # what the correction added to every arm
 
     def _stacked(self, x: np.ndarray) -> np.ndarray:
@@ -154,5 +154,5 @@ class ArmPredictor:
         return np.delete(effects, shrinkage.control, axis=1)
 
     def predict(self, x: np.ndarray, t: np.ndarray) -> np.ndarray:
-        outcomes = at_arm(self.outcomes(x), t) + (self.groups(x) if self.groups else 0)
+        outcomes = at_arm(self.outcomes(x), t) + (self.groups.sum_of_levels(x) if self.groups else 0)
         return outcomes.clip(0, 1) if self.shrinkage.binary else outcomes

@@ -13,7 +13,6 @@ from deconfound.designs.dose.local import slope_scores
 from deconfound.designs.dose.predictor import DosePredictor, doses_for, likely_doses, mean_secant
 from deconfound.designs.dose.propensity import Propensity
 from deconfound.designs.dose.traces import Traces, trace
-from deconfound.designs.grouped import GroupEffects
 from deconfound.designs.steps import assumed, design_steps
 from deconfound.errors import DeconfoundError
 from deconfound.findings import Finding, finding
@@ -26,7 +25,7 @@ from deconfound.inference.groups import FixedEffects
 from deconfound.inference.projection import headline
 from deconfound.inference.sampling import Sampling
 from deconfound.inference.scores import Scores
-from deconfound.inference.support import Support
+from deconfound.inference.support import support_by_dose
 from deconfound.learners import blend
 from deconfound.learners.sample import Dose
 from deconfound.nuisance.fitting import Nuisance
@@ -112,7 +111,7 @@ def _curve(study: Study, traces: Traces, propensity: Propensity, coefficients: E
         traces.basis,
         coefficients,
         correction=coefficients.values - traces.curves[0],
-        support=Support.of(study.rows, propensity.expected, traces.basis.atom),
+        support_by_dose=support_by_dose(study.rows, propensity.expected, traces.basis.atom),
         binary=bool(study.outline.outcome.levels),
     )
 
@@ -153,7 +152,7 @@ def fit_dose(study: Study, nuisance: Nuisance, n_jobs: int | None) -> Fit:
         curve,
         likely,
         share=_believed_share(scores, cate[:, 0], fit.residual),
-        groups=GroupEffects.of(study, fit.group_effects, fit.residual),
+        groups=grouped.group_effects(study, fit.group_effects, fit.residual),
     )
     predictor, effects = _centred(predictor, slope.values[0], study, among.share, n_jobs)
     between = grouped.between_clusters(study, fit.residual, scores.treatment_residual)

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import ndtri
 
 from deconfound.designs.dose.propensity import Propensity
-from deconfound.designs.grouped import GroupEffects
 from deconfound.formulas import for_each_row
 from deconfound.inference.curves import Curve
+from deconfound.learners.features import Features
 from deconfound.nuisance.models import Ensemble
 from deconfound.nuisance.units import Units
 from deconfound.records import saved_as_formula
@@ -58,7 +58,7 @@ class DosePredictor:
     likely: np.ndarray  # the table of `likely_doses`
     share: float  # of the variation in the models' slopes that is believed
     offset: float = 0.0
-    groups: GroupEffects | None = None
+    groups: Features | None = None  # their levels' effects
 
     def effects(self, x: np.ndarray) -> np.ndarray:
         if not self.share:
@@ -72,5 +72,5 @@ class DosePredictor:
         outcomes = self.units.restore(self.outcome.predict(x, t[:, None]))[:, 0]
         outcomes = outcomes + basis.evaluate(self.curve.correction, basis.clip(t))
         if self.groups:
-            outcomes = outcomes + self.groups(x)
+            outcomes = outcomes + self.groups.sum_of_levels(x)
         return outcomes.clip(0, 1) if self.curve.binary else outcomes

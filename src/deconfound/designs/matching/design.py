@@ -5,23 +5,24 @@ import pandas as pd
 
 from deconfound.analysis import Table
 from deconfound.designs.arms.design import Arms
-from deconfound.designs.matching.pairs import Pairs
+from deconfound.designs.matching import pairs
+from deconfound.designs.matching.sites import Pairing
 from deconfound.diagnostics.comparison import tally
 
 
 class MatchedArms(Arms):
-    def _matches(self) -> tuple[Pairs, np.ndarray]:
+    def _matches(self) -> tuple[Pairing, np.ndarray]:
         by_row = self.analysis.by_row("The table of matches")
         return by_row.record, by_row.roster.labels()
 
     def matches(self) -> Table:
         matches, labels = self._matches()
-        pairs = matches.pairs()
-        return Table(pairs.assign(unit=labels[pairs["unit"]], match=labels[pairs["match"]]))
+        table = pairs.pairs(matches)
+        return Table(table.assign(unit=labels[table["unit"]], match=labels[table["match"]]))
 
     def unmatched(self) -> Table:
         matches, labels = self._matches()
-        return Table(pd.DataFrame({"unit": labels[matches.unmatched()]}))
+        return Table(pd.DataFrame({"unit": labels[pairs.unmatched(matches)]}))
 
     def population(self) -> str:
         if any(each.code == "unmatched" for each in self.answer.findings):

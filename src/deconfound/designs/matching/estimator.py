@@ -16,7 +16,7 @@ from deconfound.designs.matching.embedding import fit_space, quick_propensity
 from deconfound.designs.matching.individual import imputed, share_that_holds
 from deconfound.designs.matching.matched import Matched
 from deconfound.designs.matching.offsets import Offsets, offsets, quick_probe, with_outcomes
-from deconfound.designs.matching.pairs import Pairs
+from deconfound.designs.matching.pairs import unmatched, untied
 from deconfound.designs.matching.predictor import MatchPredictor
 from deconfound.designs.matching.sites import Pairing, Sites
 from deconfound.designs.matching.variance import SamplingError, local_differences, pooled_noise
@@ -127,24 +127,22 @@ def _difficulty(sites: Sites, arm: int, control: int, *, is_score: bool) -> np.n
     return np.linalg.norm(sites.code - sites.code[sites.arm != arm].mean(0), axis=1)
 
 
-def _match(method: Matching, study: Study, sites: Sites, *, is_score: bool) -> tuple[Pairs, Pairs]:
+def _match(method: Matching, study: Study, sites: Sites, *, is_score: bool) -> tuple[Pairing, Pairing]:
     """The estimand's matches; and the converse ones, of any arm that it leaves out, for individual effects."""
     asking = _asking_arms(study)
     caliper = _caliper(method)
-    ids = study.roster.ids
-    rank = np.arange(len(sites.of_row)) if ids is None else np.unique(study.roster.labels(), return_inverse=True)[1]
     control = study.outline.treatment.chosen
     priority = None if method.replace else _difficulty(sites, asking[0], control, is_score=is_score)
-    pairs = Pairs(sites, Pairing.of(sites, asking, method.k, caliper, priority), rank)
-    if pairs.pairing.size @ (pairs.pairing.found > 0) < 2:
+    pairs = Pairing.of(sites, asking, method.k, caliper, priority)
+    if pairs.size @ (pairs.found > 0) < 2:
         raise DeconfoundError(
             "Fewer than two rows found a match. Widen the caliper, or match exactly on fewer columns."
         )
     if len(asking) == 2:
         return pairs, pairs
-    converse = Pairs(sites, Pairing.of(sites, [1 - asking[0]], method.k, caliper, None), rank)
-    ids_break_ties = not method.replace and ids is not None
-    return pairs.untied() if ids_break_ties else pairs, converse
+    converse = Pairing.of(sites, [1 - asking[0]], method.k, caliper, None)
+    ids_break_ties = not method.replace and sites.rank is not None
+    return untied(pairs) if ids_break_ties else pairs, converse
 
 
 def _means(error: SamplingError, offset: Offsets, control: int, *, binary: bool) -> Means:
@@ -191,13 +189,14 @@ def _estimate(method: Matching, study: Study, n_jobs: int | None) -> Fit:
     refuse_separation(study, propensity, in_sample_columns=x.shape[1])
 
     tasks.report("Matching", 0)
-    sites = Sites.of(rows.t.astype(int), stratum, code)
+    by_id = None if study.roster.ids is None else np.unique(study.roster.labels(), return_inverse=True)[1]
+    sites = Sites.of(rows.t.astype(int), stratum, code, by_id)
     pairs, converse_pairs = _match(method, study, sites, is_score=space.is_score)
     tasks.report("Matching", 0.6)
 
     # The trend is what models foretell of the outcome, and then a line through what they leave.
     offset = offsets(study, whole_model=_correction(method) == "model", n_jobs=n_jobs)
-    matched, converse = (Matched(rows, each.sites, each.pairing, offset.values) for each in (pairs, converse_pairs))
+    matched, converse = (Matched(rows, each, offset.values) for each in (pairs, converse_pairs))
     left = matched.residual
     # Rows with one score differ widely in their covariates, so there the line follows a whole model too.
     linear = bool(method.bias_correction) and (offset.model is None or space.is_score)
@@ -220,7 +219,7 @@ def _estimate(method: Matching, study: Study, n_jobs: int | None) -> Fit:
     single = imputed(matchings, matched.trend, offset.values + share * line)
     outcomes = single.outcomes.clip(0, 1) if binary else single.outcomes
     effects = outcomes[:, [1 - control]] - outcomes[:, [control]]
-    effects[np.r_[pairs.unmatched(), converse_pairs.unmatched()]] = np.nan
+    effects[np.r_[unmatched(pairs), unmatched(converse_pairs)]] = np.nan
     predictor = MatchPredictor(
         space=space,
         sites=sites,
@@ -270,9 +269,9 @@ def _steps(method: Matching, *, by_model: bool, linear: bool) -> list[Finding]:
     return steps
 
 
-def _shortfalls(method: Matching, pairs: Pairs, estimand: str) -> list[Finding]:
-    size = pairs.pairing.size
-    found = pairs.pairing.found
+def _shortfalls(method: Matching, pairs: Pairing, estimand: str) -> list[Finding]:
+    size = pairs.size
+    found = pairs.found
     findings = []
     if lost := int(size @ (found == 0)):
         findings.append(finding("unmatched", rows=lost, asked=int(size.sum()), estimand=estimand))

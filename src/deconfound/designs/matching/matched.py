@@ -21,9 +21,12 @@ class Matched:
     """A matched study. The rows of one site share its part in it equally."""
 
     rows: Rows
-    sites: Sites
     pairing: Pairing
     trend: np.ndarray  # (row, arm): m, which is 0 with no bias correction
+
+    @property
+    def sites(self) -> Sites:
+        return self.pairing.sites
 
     @cached_property
     def arm(self) -> np.ndarray:
@@ -54,7 +57,7 @@ class Matched:
     @cached_property
     def _borrowed(self) -> np.ndarray:
         """For each team, its matches' mean residual."""
-        return np.nan_to_num(self.pairing.average(self.sites.mean(self.residual)))
+        return np.nan_to_num(self.pairing.mean_of_matches(self.residual))
 
     @cached_property
     def population(self) -> np.ndarray:
@@ -79,7 +82,7 @@ class Matched:
         With a `power` of 2 it is K'_i, the sum of their squares.
         """
         asking = self.pairing.size * self.sites.mean(self.rows.weight**power)[self.pairing.site]
-        return self.pairing.usage(self.sites, asking, power)[self.sites.of_row]
+        return self.pairing.usage(asking, power)[self.sites.of_row]
 
     @cached_property
     def target(self) -> np.ndarray:

@@ -10,14 +10,12 @@ import numpy as np
 
 from deconfound import tasks
 from deconfound.designs.matching.index import index_of, ranked
-from deconfound.records import saved_as
 
 TIE = 1e-6  # distances this close, relative to their size, differ only by rounding
 QUERY_CELLS = 2_000_000  # bounds the memory of one search
 SMALL_STRATUM = 64  # sites; trying them all costs less than a call to search them
 
 
-@saved_as("links")
 @dataclass(frozen=True)
 class Links:
     """Every row of site `unit` is matched to `count` rows of site `match`."""
@@ -31,6 +29,11 @@ class Links:
     def join(cls, parts: list[Self]) -> Self:
         empty = cls(np.zeros(0, int), np.zeros(0, int), np.zeros(0), np.zeros(0, int))
         return cls(*(np.concatenate([getattr(part, name) for part in [empty, *parts]]) for name in vars(empty)))
+
+    def average(self, by_site: np.ndarray, units: int) -> np.ndarray:
+        """For each of so many units, the mean over its matches; NaN if it has none."""
+        found = np.bincount(self.unit, self.count, units)
+        return np.bincount(self.unit, self.count * by_site[self.match], units) / np.where(found > 0, found, np.nan)
 
     def renumbered(self, units: np.ndarray, matches: np.ndarray) -> "Links":
         return Links(units[self.unit], matches[self.match], self.distance, self.count)

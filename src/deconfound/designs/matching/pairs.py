@@ -1,15 +1,10 @@
 """The matches row by row."""
 
-from dataclasses import dataclass
-from functools import cached_property
-
 import numpy as np
 import pandas as pd
 
-from deconfound.designs.matching.neighbours import Links
 from deconfound.designs.matching.sites import Pairing, Sites
 from deconfound.errors import DeconfoundError
-from deconfound.records import saved_as
 
 MOST_PAIRS = 50_000_000  # lines of the table, which then takes 1.6 GB
 
@@ -24,66 +19,53 @@ def _turns(values: np.ndarray) -> np.ndarray:
     return pd.Series(values).groupby(values).cumcount().to_numpy()
 
 
-@saved_as("matches")
-@dataclass(frozen=True)
-class Pairs:
-    sites: Sites
-    pairing: Pairing
-    rank: np.ndarray  # which of a site's rows stands for it first
+def _team_starts(pairing: Pairing) -> np.ndarray:
+    return pairing.sites.starts[pairing.site] + _turns(pairing.site)
 
-    @cached_property
-    def _listed(self) -> np.ndarray:
-        """The rows, site by site."""
-        return np.lexsort((self.rank, self.sites.of_row))
 
-    @property
-    def _site_starts(self) -> np.ndarray:
-        return self.sites.size.cumsum() - self.sites.size
+def unmatched(pairing: Pairing) -> np.ndarray:
+    lost = pairing.found == 0
+    return np.sort(pairing.sites.listed[_ranges(_team_starts(pairing)[lost], pairing.size[lost])])
 
-    @property
-    def _team_starts(self) -> np.ndarray:
-        return self._site_starts[self.pairing.site] + _turns(self.pairing.site)
 
-    def unmatched(self) -> np.ndarray:
-        lost = self.pairing.found == 0
-        return np.sort(self._listed[_ranges(self._team_starts[lost], self.pairing.size[lost])])
-
-    def pairs(self) -> pd.DataFrame:
-        """One line for each row and each of its matches."""
-        links = self.pairing.links
-        lines = self.pairing.size[links.unit] * links.count
-        if lines.sum() > MOST_PAIRS:
-            raise DeconfoundError(
-                f"So many rows tie that the table of matches would have {lines.sum():,} lines; the limit is "
-                f"{MOST_PAIRS:,}. The estimate is unaffected. scores() gives each row's weight."
-            )
-        first_match = self._site_starts[links.match]
-        if self.pairing.splits(self.sites):
-            first_match += _turns(links.match)
-        link = np.repeat(np.arange(len(lines)), lines)
-        unit, match = np.divmod(_ranges(np.zeros_like(lines), lines), links.count[link])
-        table = pd.DataFrame(
-            {
-                "unit": self._listed[self._team_starts[links.unit][link] + unit],
-                "match": self._listed[first_match[link] + match],
-                "distance": links.distance[link],
-                "weight": 1 / self.pairing.found[links.unit][link],
-            }
+def pairs(pairing: Pairing) -> pd.DataFrame:
+    """One line for each row and each of its matches."""
+    sites = pairing.sites
+    lines = pairing.size[pairing.unit] * pairing.count
+    if lines.sum() > MOST_PAIRS:
+        raise DeconfoundError(
+            f"So many rows tie that the table of matches would have {lines.sum():,} lines; the limit is "
+            f"{MOST_PAIRS:,}. The estimate is unaffected. scores() gives each row's weight."
         )
-        return table.sort_values(["unit", "distance", "match"], ignore_index=True)
+    first_match = sites.starts[pairing.match]
+    if pairing.splits:
+        first_match += _turns(pairing.match)
+    link = np.repeat(np.arange(len(lines)), lines)
+    unit, match = np.divmod(_ranges(np.zeros_like(lines), lines), pairing.count[link])
+    table = pd.DataFrame(
+        {
+            "unit": sites.listed[_team_starts(pairing)[pairing.unit][link] + unit],
+            "match": sites.listed[first_match[link] + match],
+            "distance": pairing.distance[link],
+            "weight": 1 / pairing.found[pairing.unit][link],
+        }
+    )
+    return table.sort_values(["unit", "distance", "match"], ignore_index=True)
 
-    def untied(self) -> "Pairs":
-        """Without replacement: the very rows that `pairs` lists, each as a site of its own."""
-        pairs, of_row = self.pairs(), self.sites.of_row
-        units = np.union1d(pairs["unit"], self.unmatched()).astype(int)
-        ones = np.ones(len(of_row), int)
-        links = Links(
-            unit=units.searchsorted(pairs["unit"].to_numpy()),
-            match=pairs["match"].to_numpy(),
-            distance=pairs["distance"].to_numpy(),
-            count=ones[: len(pairs)],
-        )
-        sites = Sites(
-            self.sites.arm[of_row], self.sites.stratum[of_row], self.sites.code[of_row], ones, np.arange(len(ones))
-        )
-        return Pairs(sites, Pairing(units, ones[: len(units)], links), self.rank)
+
+def untied(pairing: Pairing) -> Pairing:
+    """Without replacement: the very rows that `pairs` lists, each as a site of its own."""
+    table = pairs(pairing)
+    tied = pairing.sites
+    of_row = tied.of_row
+    units = np.union1d(table["unit"], unmatched(pairing)).astype(int)
+    ones = np.ones(len(of_row), int)
+    return Pairing(
+        unit=units.searchsorted(table["unit"].to_numpy()),
+        match=table["match"].to_numpy(),
+        distance=table["distance"].to_numpy(),
+        count=ones[: len(table)],
+        sites=Sites(tied.arm[of_row], tied.stratum[of_row], tied.code[of_row], ones, np.arange(len(ones))),
+        site=units,
+        size=ones[: len(units)],
+    )

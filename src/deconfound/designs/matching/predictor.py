@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from deconfound.designs.arms.predictor import ArmPredictor
-from deconfound.designs.matching.sites import Pairing, Sites
+from deconfound.designs.matching.sites import Sites
 from deconfound.designs.matching.space import Space
 from deconfound.records import saved_as
 
@@ -28,7 +28,7 @@ class MatchPredictor:
 
     def _at(self, arm: int, x: np.ndarray, stratum: np.ndarray, code: np.ndarray) -> np.ndarray:
         links = self.sites.search(arm, stratum, code, self.k, self.caliper)
-        return Pairing(stratum, np.ones(len(x), int), links).average(self.net) + x @ self.slopes[:, arm]
+        return links.average(self.net, len(x)) + x @ self.slopes[:, arm]
 
     def outcomes(self, x: np.ndarray) -> np.ndarray:
         views = [[self._at(arm, self.space.columns(x), *view) for arm in (0, 1)] for view in self.space.views(x)]

@@ -21,9 +21,10 @@ class Sites:
     code: np.ndarray
     size: np.ndarray
     of_row: np.ndarray
+    rank: np.ndarray | None = None  # by row: which of a site's rows stands for it first, if not the earliest
 
     @classmethod
-    def of(cls, arm: np.ndarray, stratum: np.ndarray, code: np.ndarray) -> Self:
+    def of(cls, arm: np.ndarray, stratum: np.ndarray, code: np.ndarray, rank: np.ndarray | None = None) -> Self:
         keys = np.column_stack([arm, stratum, code]).astype(float)
         order = np.lexsort(keys.T[::-1])
         keys = keys[order]
@@ -31,10 +32,20 @@ class Sites:
         of_row = np.empty(len(keys), int)
         of_row[order] = starts.cumsum() - 1
         keys = keys[starts]
-        return cls(keys[:, 0].astype(int), keys[:, 1].astype(int), keys[:, 2:], np.bincount(of_row), of_row)
+        return cls(keys[:, 0].astype(int), keys[:, 1].astype(int), keys[:, 2:], np.bincount(of_row), of_row, rank)
 
     def mean(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.of_row, values) / self.size
+
+    @cached_property
+    def listed(self) -> np.ndarray:
+        """The rows, site by site."""
+        return np.argsort(self.of_row, kind="stable") if self.rank is None else np.lexsort((self.rank, self.of_row))
+
+    @property
+    def starts(self) -> np.ndarray:
+        """Where each site's rows begin in that list."""
+        return self.size.cumsum() - self.size
 
     def pools(self, arm: int, stratum: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each stratum that `arm` occurs in: who among the askers is in it, and its sites."""
@@ -54,14 +65,14 @@ class Sites:
         return replace(links, match=own[links.match])
 
 
-@saved_as("pairing")
+@saved_as("matches")
 @dataclass(frozen=True)
-class Pairing:
-    """Teams and their matches. A team is a site, or without replacement a single one of its rows."""
+class Pairing(Links):
+    """Links from teams to sites. A team is a site, or without replacement a single one of its rows."""
 
+    sites: Sites
     site: np.ndarray  # of each team
     size: np.ndarray  # rows in each team
-    links: Links  # from teams to sites
 
     @classmethod
     def of(cls, sites: Sites, arms: list[int], k: int, caliper: float, priority: np.ndarray | None) -> Self:
@@ -73,31 +84,30 @@ class Pairing:
                 teams = np.flatnonzero(sites.arm[askers] == arm)
                 found = sites.search(1 - arm, sites.stratum[askers[teams]], sites.code[askers[teams]], k, caliper)
                 parts.append(replace(found, unit=teams[found.unit]))
-            return cls(askers, sites.size[askers], Links.join(parts))
+            return cls(**vars(Links.join(parts)), sites=sites, site=askers, size=sites.size[askers])
         askers = askers[np.argsort(-priority[askers], kind="stable")]
         askers = np.repeat(askers, sites.size[askers])
         parts = [
             greedy(sites.code[askers[teams]], sites.code[pool], sites.size[pool], k, caliper).renumbered(teams, pool)
             for teams, pool in sites.pools(1 - arms[0], sites.stratum[askers])
         ]
-        return cls(askers, np.ones(len(askers), int), Links.join(parts))
+        return cls(**vars(Links.join(parts)), sites=sites, site=askers, size=np.ones(len(askers), int))
 
     @cached_property
     def found(self) -> np.ndarray:
         """How many matches each row of each team has."""
-        return np.bincount(self.links.unit, self.links.count, len(self.site))
+        return np.bincount(self.unit, self.count, len(self.site))
 
-    def splits(self, sites: Sites) -> bool:
+    @property
+    def splits(self) -> bool:
         """Do links take single rows of a site, rather than all of them?"""
-        return bool((self.links.count < sites.size[self.links.match]).any())
+        return bool((self.count < self.sites.size[self.match]).any())
 
-    def average(self, by_site: np.ndarray) -> np.ndarray:
-        """Each team's mean over its matches; NaN if it has none."""
-        total = np.bincount(self.links.unit, self.links.count * by_site[self.links.match], len(self.site))
-        return total / np.where(self.found > 0, self.found, np.nan)
+    def mean_of_matches(self, by_row: np.ndarray) -> np.ndarray:
+        """For each team; NaN if it has none."""
+        return self.average(self.sites.mean(by_row), len(self.site))
 
-    def usage(self, sites: Sites, counted: np.ndarray, power: int = 1) -> np.ndarray:
+    def usage(self, counted: np.ndarray, power: int = 1) -> np.ndarray:
         """For a row of each site, the sum of its weights as a match, each raised to `power`."""
-        unit = self.links.unit
-        flow = counted[unit] * self.links.count / self.found[unit] ** power
-        return np.bincount(self.links.match, flow, len(sites.size)) / sites.size
+        flow = counted[self.unit] * self.count / self.found[self.unit] ** power
+        return np.bincount(self.match, flow, len(self.sites.size)) / self.sites.size

@@ -40,11 +40,11 @@ def local_differences(sites: Sites, *columns: np.ndarray) -> list[np.ndarray]:
 
 def pooled_noise(matched: Matched) -> float:
     """One s² for all rows: half the mean squared deviation of the single pairs' differences."""
-    sites, pairing = matched.sites, matched.pairing
+    pairing = matched.pairing
     differences = matched.outcomes[:, 1] - matched.outcomes[:, 0]
     between = matched.population @ (differences - np.average(differences, weights=matched.population)) ** 2
     residual = matched.residual - matched.residual.mean()
-    among_matches = pairing.average(sites.mean(residual**2)) - pairing.average(sites.mean(residual)) ** 2
+    among_matches = pairing.mean_of_matches(residual**2) - pairing.mean_of_matches(residual) ** 2
     return float((between + pairing.size @ np.nan_to_num(among_matches)) / (2 * matched.population.sum()))
 
 
@@ -67,7 +67,7 @@ class SamplingError:
         matched = self.matched
         uses, squares = matched.uses(), matched.uses(2)
         factor = np.maximum(uses**2 - squares, 0) + 2 * matched.target * uses
-        if matched.pairing.splits(matched.sites):  # a row that is taken from a site counts as a fair draw from it
+        if matched.pairing.splits:  # a row that is taken from a site counts as a fair draw from it
             factor += squares * (1 - 1 / matched.sites.size[matched.sites.of_row])
         factor += (self.inflation - 1) * (matched.target + uses) ** 2
         imputed = matched.target * matched.rows.weight * matched.spread_in_site

@@ -1,7 +1,6 @@
 """The estimators' predictors as release 0.2.0 had them. They are frozen, so that its files predict as they did, and
 are saved again as formulas."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +9,7 @@ from scipy.special import expit, logit
 
 from deconfound.formulas import at_arm, for_each_row, in_blocks, softmax
 from deconfound.inference.dose_basis import DoseBasis
+from deconfound.learners.features import Features
 from deconfound.learners.sample import Arms, Dose
 from deconfound.nuisance.models import Ensemble
 from deconfound.nuisance.units import Units
@@ -17,7 +17,6 @@ from deconfound.records import saved_as_formula
 
 SPAN = 4096.0  # between periods
 HAZARD_CELLS = 500_000  # that are predicted at once
-GroupEffects = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ class ArmPredictor:
     bounds: np.ndarray | None  # to which it is first clipped
     control: int
     binary: bool
-    groups: GroupEffects | None
+    groups: Features | None
     level: float
     bias: BlankBias | None
 
@@ -93,7 +92,7 @@ class ArmPredictor:
 
     def predict(self, x: np.ndarray, t: np.ndarray) -> np.ndarray:
         outcomes = at_arm(self.outcomes(x), t)
-        return self._bounded(outcomes + self.groups(x) if self.groups else outcomes)
+        return self._bounded(outcomes + self.groups.sum_of_levels(x) if self.groups else outcomes)
 
 
 @saved_as_formula("effects", "predict")
@@ -109,7 +108,7 @@ class DosePredictor:
     secants: np.ndarray
     share: float
     offset: float
-    groups: GroupEffects | None
+    groups: Features | None
     bias: BlankBias | None  # per unit of the dose's normal score
     score_curve: np.ndarray | None  # that score's coefficients in the basis
 
@@ -129,7 +128,7 @@ class DosePredictor:
     def predict(self, x: np.ndarray, t: np.ndarray) -> np.ndarray:
         outcomes = self._outcomes(x, t[:, None])[:, 0] + self.basis.evaluate(self.correction, self.basis.clip(t))
         if self.groups:
-            outcomes = outcomes + self.groups(x)
+            outcomes = outcomes + self.groups.sum_of_levels(x)
         return outcomes.clip(0, 1) if self.binary else outcomes
 
 

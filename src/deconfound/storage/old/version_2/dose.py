@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from deconfound.storage.old.records import Old
 from deconfound.storage.old.version_2 import today
@@ -11,7 +12,10 @@ from deconfound.storage.old.version_2 import today
 def _curve(old: Old) -> Any:
     error = today("covariance", matrix=old.root @ old.root.T, df=np.full(len(old.coef), old.df))
     coefficients = today("estimates", values=old.coef, error=error)
-    return today("curve", **old.without("coef", "root", "df", "slope"), coefficients=coefficients)
+    support = old.support
+    by_dose = pd.DataFrame({"dose": support.doses, "rows_nearby": support.nearby, "comparable": support.comparable})
+    kept = old.without("coef", "root", "df", "slope", "support")
+    return today("curve", **kept, coefficients=coefficients, support_by_dose=by_dose)
 
 
 CONVERTERS = {"curve": _curve}

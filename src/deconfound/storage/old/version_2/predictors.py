@@ -9,6 +9,7 @@ from deconfound.diagnostics.effect_errors import ErrorModel
 from deconfound.diagnostics.peers import PeerModel
 from deconfound.learners.egm.anchor import ShrunkSplines
 from deconfound.learners.egm.model import Config, EGMModel, TreatmentHead
+from deconfound.learners.features import Features
 from deconfound.learners.learner import Constant, OneAgainstRest, Regression
 from deconfound.learners.nets.fitted import Encoder, Scorer
 from deconfound.learners.sample import Arms, Dose, Unconditional
@@ -72,15 +73,11 @@ def _dose_predictor(old: Old) -> Any:
     )
 
 
-def _space(old: Old) -> Any:
-    return today("matching space", **vars(old), by_fold=any(each.saved_kind == "confounder block" for each in old.maps))
-
-
 CONVERTERS: dict[str, Callable[[Old], Any]] = {
     **{kind: partial(_built, holder) for kind, holder in CLASSES.items()},
     "arm predictor": _arm_predictor,
     "dose predictor": _dose_predictor,
-    "matching space": _space,
+    "group effects": lambda old: Features(tuple(old.columns), old.tables, None),
     "row values": lambda old: old.values,
     "peers": lambda old: today("row model", **vars(old)),
     "effect errors": lambda old: today("row model", model=old.models, own=old.own),
