@@ -20,7 +20,9 @@ from deconfound.study.rows import Rows
 from deconfound.study.study import Outline, Roster, Study
 
 if TYPE_CHECKING:
+    from deconfound.designs.account import Account
     from deconfound.designs.base import Design
+    from deconfound.diagnostics.exposure import Exposure
 
 P = ParamSpec("P")
 ASKED_ONCE = {"refute", "table2"}  # a check of the first analysis alone; a table that spans its adjusted lines itself
@@ -50,8 +52,8 @@ class Census:
     clusters: list[int]  # in each clustering
 
     @classmethod
-    def of(cls, roster: Roster, rows: Rows, *, arms: bool) -> Self:
-        observed = np.bincount(rows.t[rows.observed].astype(int)).tolist() if arms else [int(rows.observed.sum())]
+    def of(cls, roster: Roster, rows: Rows, arm: np.ndarray) -> Self:
+        observed = np.bincount(arm[rows.observed]).tolist()
         clusters = [int(each.max()) + 1 for each in (rows.cluster, rows.crossing) if each is not None]
         return cls(len(roster.included), len(rows.t), observed, clusters)
 
@@ -115,8 +117,17 @@ class Analysis:
     def design(self) -> "Design":
         return design_of(self.outline, self.provenance.kind)(self)
 
+    @property
+    def exposure(self) -> "Exposure":
+        return self.design.exposure_type(self.outline)
+
+    @property
+    def account(self) -> "Account":
+        return self.design.account_type(self.design)
+
     def ask(self, question: str, *arguments: Any, **options: Any) -> Table:
         """Put one of the design's questions. Every table that a user or the report gets comes this way."""
+        self.design.require(question)
         if question in ASKED_ONCE:
             return getattr(self.design, question)(*arguments, **options)
         return self.answered(lambda analysis: getattr(analysis.design, question)(*arguments, **options))
@@ -138,7 +149,7 @@ class Analysis:
         return self.rows
 
     def predictor(self) -> Predictor:
-        self.design.require_row_effects("predict")
+        self.design.require("predict")
         if self.model is None:
             raise _needs_rows("Scoring new rows by this method")
         return self.model

@@ -261,8 +261,6 @@ def _spellings(analysis: Analysis) -> list[Any]:
 
 def _check(analysis: Analysis, depth: int | None) -> None:
     outline = analysis.outline
-    if not outline.treatment.levels:
-        raise DeconfoundError(f"A policy chooses between arms, and {outline.treatment.name!r} is a dose. See shift().")
     by_row = analysis.by_row("policy()")
     if by_row.cate is None or by_row.scores.folds is None or not analysis.has_interval:
         raise DeconfoundError("A policy is judged on held-out rows, which this method lacks. Use method='auto'.")

@@ -56,8 +56,7 @@ class _Pilot:
         rows = study.rows.only(index)
         grouped = {each.name for each in study.outline.encoding.groupings}
         columns = np.flatnonzero([f.measured and f.column not in grouped for f in study.matrix.encoding.features])
-        arms = len(study.outline.treatment.levels)
-        treatment = (rows.t[:, None] == np.arange(1, arms) if arms else rows.t[:, None]).astype(float)
+        treatment = study.outline.treatment.regressors(rows.t)
         targets = FixedEffects.of(rows).within(np.c_[np.nan_to_num(rows.y), treatment]) * rows.observed[:, None]
         x = study.matrix.take(index, columns)
         kept = screen(x, (targets / (targets.std(0) + 1e-300)).astype(np.float32), MOST_TESTED)

@@ -38,7 +38,7 @@ def check(study: Study) -> None:
     treatment = study.outline.treatment
     if rows.groups is None:
         return
-    t = np.eye(len(treatment.levels))[rows.t.astype(int)] if treatment.levels else (rows.t / rows.t.std())[:, None]
+    t = treatment.indicators(rows.t)
     if (rows.observed @ FixedEffects.of(rows).within(t) ** 2).min() < FEWEST_COMPARED:
         names = [covariate.name for covariate in study.outline.encoding.groupings]
         raise DeconfoundError(

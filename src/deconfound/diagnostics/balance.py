@@ -24,7 +24,7 @@ def balance(analysis: Analysis) -> Table:
     before, after = (table[side].abs().fillna(0) for side in ("before", "after"))  # an arm may have only blanks
     texts = [covariate.name for covariate in outline.encoding.covariates if covariate.vocabulary]
     largest = finding(
-        "largest_difference" if outline.treatment.levels else "largest_correlation",
+        analysis.exposure.largest_imbalance,
         before=[before.max(), table["covariate"][before.idxmax()]],
         after=[after.max(), table["covariate"][after.idxmax()]],
     )

@@ -15,6 +15,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from deconfound.analysis import Analysis, Table, remembered
+from deconfound.diagnostics.exposure import Exposure
 from deconfound.inference.groups import FixedEffects
 from deconfound.learners.features import relevance
 from deconfound.study.encoding import Covariate
@@ -132,15 +133,15 @@ def _log_odds(chances: np.ndarray) -> np.ndarray:
     return logs - logs[:, :1]
 
 
-def _sample(study: Study, nuisance: "Nuisance") -> _Sample:
-    """As many from each arm, however rare. Small groups are drawn whole, as their effects come from their rows."""
+def _sample(exposure: Exposure, study: Study, nuisance: "Nuisance") -> _Sample:
+    """As many from each arm or quarter of the doses, however rare. Small groups are drawn whole, for their effects."""
     rows = study.rows
     count, width = study.matrix.shape
     most = int(np.clip(CELLS // width, ROWS // 4, ROWS))
     unit = np.arange(count)
     if rows.groups is not None and rows.groups.max() > FEWEST_GROUPS * count / most:
         unit = rows.groups[:, rows.groups.max(0).argmax()]
-    arm = rows.t.astype(int) if study.outline.treatment.levels else (rows.t == 0).astype(int)
+    arm = exposure.strata(rows.t)[0]
     sizes = np.bincount(arm)
     chance = np.minimum(most / (np.count_nonzero(sizes) if count > most else 1) / sizes[arm], 1)
     index = np.flatnonzero(np.random.default_rng(0).random(unit.max() + 1)[unit] < chance)
@@ -153,14 +154,14 @@ def _strengths(analysis: Analysis, sample: _Sample) -> pd.DataFrame:
     covariates = [each for each in encoding.covariates if not each.grouping and encoding.columns(each.name)]
     covariates.sort(key=lambda each: -sample.relevance[encoding.columns(each.name)].max())
     weight = rows.weight * rows.observed
-    long = analysis.design.riesz_mean_square(rows, sample.treatment)
+    long = analysis.exposure.riesz_mean_square(analysis, rows, sample.treatment)
     lines = []
     for covariate in covariates[:MOST_TRIED]:
         outcome, treatment = sample.without(covariate)
         noise = _noise_about(np.c_[outcome, sample.outcome], rows.y, rows, weight)
         cf_y, cf_d = gains(
             outcome=_noise_about(outcome, rows.y, rows, weight) / noise,
-            weights=long / analysis.design.riesz_mean_square(rows, treatment),
+            weights=long / analysis.exposure.riesz_mean_square(analysis, rows, treatment),
         )
         lines.append((covariate.name, cf_y, cf_d))
     lines.sort(key=lambda line: (-line[1] * line[2], -line[1] - line[2]))
@@ -173,4 +174,4 @@ def benchmarks(analysis: Analysis) -> Table:
     probe = analysis.origin("Benchmarks").fit.probe()
     if probe is None or probe.nuisance is None or not analysis.outline.encoding.features:
         return Table(pd.DataFrame(columns=COLUMNS))
-    return Table(_strengths(analysis, _sample(probe.study, probe.nuisance)))
+    return Table(_strengths(analysis, _sample(analysis.exposure, probe.study, probe.nuisance)))

@@ -1,6 +1,5 @@
 """What stands beside the estimate in a paper: the arms' counts, and the answer of an ordinary regression."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +7,7 @@ import pandas as pd
 from scipy.special import expit
 
 from deconfound.analysis import Analysis, NotApplicable, Table, remembered
-from deconfound.findings import finding
 from deconfound.fit import BALANCING
-from deconfound.inference.effects import Means
 from deconfound.inference.estimates import Estimates
 from deconfound.inference.groups import FixedEffects
 from deconfound.inference.sampling import Sampling
@@ -24,11 +21,10 @@ ROWS_PER_TERM = 3
 def had_event(analysis: Analysis) -> np.ndarray:
     """For a two-valued outcome; or in a survival study, whose `y` is a pseudo-outcome, by the horizon."""
     rows = analysis.by_row("Counting events").described
-    horizon = analysis.outline.spec.horizon
-    if horizon is None:
+    if rows.time is None:
         return rows.y == 1
     time, status = rows.follow_up()
-    return (status == EVENT) & (time <= horizon) & rows.observed
+    return (status == EVENT) & (time <= analysis.outline.spec.horizon) & rows.observed
 
 
 def never_negative(analysis: Analysis) -> bool:
@@ -40,9 +36,8 @@ def tally(analysis: Analysis) -> Table:
     """By arm, in the order of its number, or for a dose in one line: `rows`, those `observed` and `used`, `events`."""
     by_row = analysis.by_row("Counting the rows")
     rows = by_row.described
-    balancing = by_row.columns.get(BALANCING)
-    arm = rows.t.astype(int) if analysis.outline.treatment.levels else np.zeros(len(rows.t), int)
-    used = rows.observed if balancing is None else rows.observed & (balancing > 0)
+    arm = analysis.exposure.arm_numbers(rows.t)
+    used = rows.observed & (by_row.columns.get(BALANCING, 1) > 0)
     counted = {"rows": None, "observed": rows.observed, "used": used}
     if analysis.outline.outcome.levels:
         counted["events"] = had_event(analysis)
@@ -74,7 +69,7 @@ def _newton(x: np.ndarray, y: np.ndarray, weight: np.ndarray, *, logistic: bool)
     return _Regression(coef, residual[:, None] * (x @ inverse))
 
 
-def _standardised(x: np.ndarray, rows: Rows, share: np.ndarray, *, arms: int, binary: bool) -> Estimates:
+def standardised(x: np.ndarray, rows: Rows, share: np.ndarray, *, arms: int, binary: bool) -> Estimates:
     """The predictions under each arm, averaged over a population. `x` begins with the arms' indicators."""
     coef, influence = _newton(x, np.nan_to_num(rows.y), rows.weight * rows.observed, logistic=binary)
     predicted = (x[:, arms:] @ coef[arms:])[:, None] + coef[:arms]
@@ -85,7 +80,7 @@ def _standardised(x: np.ndarray, rows: Rows, share: np.ndarray, *, arms: int, bi
     return Estimates.of(values, influence @ gradient + share[:, None] * (predicted - values), Sampling.of(rows))
 
 
-def _coefficients(x: np.ndarray, rows: Rows, count: int) -> Estimates:
+def coefficients(x: np.ndarray, rows: Rows, count: int) -> Estimates:
     """The first `count` coefficients of a linear regression within any groups."""
     weight = rows.weight * rows.observed
     groups = FixedEffects.with_constant(rows.groups, weight)
@@ -97,34 +92,16 @@ def _coefficients(x: np.ndarray, rows: Rows, count: int) -> Estimates:
 @remembered
 def regression(analysis: Analysis) -> Table:
     """Main effects only, on the rows with an outcome, with sandwich errors. Laid out as `Means.measures` is."""
+    analysis.design.require("regression")
     origin = analysis.origin("The plain regression")
     outline = analysis.outline
     rows = origin.described.rows
-    treatment = outline.treatment
     grouped = {covariate.name for covariate in outline.encoding.groupings}
     terms = [j for j, each in enumerate(outline.encoding.features) if each.measured and each.column not in grouped]
-    if not analysis.design.has_plain_regression or not outline.encoding.features:
-        raise NotApplicable("A plain regression needs covariates, and a question that it can answer.")
+    if not outline.encoding.features:
+        raise NotApplicable("A plain regression needs covariates.")
     if len(terms) > min(MOST_TERMS, analysis.n_used / ROWS_PER_TERM, SAMPLE_CELLS / len(rows.t)):
         raise NotApplicable("This table has too many columns for a plain regression.")
 
-    arms = len(treatment.levels)
-    binary = bool(outline.outcome.levels)
-    level = outline.spec.level
     x = origin.described.matrix.take(np.arange(len(rows.t)), np.array(terms, int))
-    received = (rows.t[:, None] == np.arange(arms)).astype(float)
-    if not arms:
-        slope = _coefficients(np.c_[rows.t / rows.t.std(), x], rows, 1).contrast(1 / rows.t.std())
-        table = Means.of_slope(slope).measures([], level)
-    elif grouped:  # groups' own effects leave the differences known, but not the arms' means
-        differences = _coefficients(np.c_[np.delete(received, treatment.chosen, 1), x], rows, arms - 1)
-        from_control = differences.contrast(np.delete(np.eye(arms), treatment.chosen, 1))
-        means = replace(Means.of(from_control, control=treatment.chosen, binary=binary), values=from_control.values)
-        table = means.measures(treatment.levels, level)[: arms - 1]
-    else:
-        share = rows.weight * analysis.by_row("The plain regression").scores.population
-        found = _standardised(np.c_[received, x], rows, share / share.sum(), arms=arms, binary=binary)
-        means = Means.of(found, control=treatment.chosen, binary=binary)
-        table = means.measures(treatment.levels, level, positive=tally(analysis).frame.attrs["positive"])
-    standardised = bool(arms and not grouped)
-    return Table(table, [finding("regression", logistic=binary and standardised, standardised=standardised)])
+    return analysis.exposure.regression(analysis, x, rows)

@@ -24,8 +24,8 @@ def _some_rows(analysis: Analysis) -> tuple[np.ndarray, np.ndarray]:
     fitted = _network(analysis)[0]
     study = analysis.origin("latent()").study
     t = study.rows.t
-    arms = len(study.outline.treatment.levels)
-    groups = [np.flatnonzero(t == arm)[:100_000] for arm in range(arms)] or [np.arange(len(t))[:100_000]]
+    arm = analysis.exposure.arm_numbers(t)
+    groups = [np.flatnonzero(arm == k)[:100_000] for k in range(arm.max() + 1)]
     index = np.concatenate([group[:: 1 + len(group) * len(groups) // ROWS] for group in groups])
     return fitted.features(study.matrix.take(index)), t[index]
 
@@ -50,18 +50,13 @@ def losses(analysis: Analysis) -> Table:
 
 @remembered
 def confounder_block(analysis: Analysis) -> Table:
-    """Where the arms lie along the main direction of z0."""
+    """`group, p10, p25, p50, p75, p90`: where the arms, or the doses' quarters, lie along z0's main direction."""
     model = _network(analysis)[1]
     x, t = _some_rows(analysis)
     z = model.encode(x)[:, : model.config.latent[0]]
     z = z - z.mean(0)
-    return spread_by_treatment(z @ np.linalg.svd(z, full_matrices=False)[2][0], t, analysis.outline.treatment.levels)
-
-
-def spread_by_treatment(values: np.ndarray, t: np.ndarray, levels: list[str]) -> Table:
-    """`group, p10, p25, p50, p75, p90`, by arm or by third of the doses."""
-    names = np.array(levels or ["lowest third", "middle third", "highest third"])
-    groups = t.astype(int) if levels else np.argsort(np.argsort(t, kind="stable")) * 3 // len(t)
+    values = z @ np.linalg.svd(z, full_matrices=False)[2][0]
+    groups, names = analysis.exposure.strata(t)
     table = pd.Series(values).groupby(groups).quantile(np.array([0.1, 0.25, 0.5, 0.75, 0.9])).unstack()
-    table = table.set_axis(["p10", "p25", "p50", "p75", "p90"], axis=1).set_axis(names[table.index])
+    table = table.set_axis(["p10", "p25", "p50", "p75", "p90"], axis=1).set_axis([names[k] for k in table.index])
     return Table(table.reset_index(names="group"))

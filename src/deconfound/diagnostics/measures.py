@@ -12,10 +12,8 @@ import pandas as pd
 from scipy import sparse
 
 from deconfound.analysis import Analysis, NotApplicable, Table, remembered
-from deconfound.diagnostics.grouping import MISSING, quarters
-from deconfound.fit import BALANCING
+from deconfound.diagnostics.grouping import MISSING
 from deconfound.inference.estimates import effective_size
-from deconfound.inference.scores import Scores
 from deconfound.study.encoding import FEWEST_TO_NAME, RARE, Covariate, Encoding
 from deconfound.study.mapping import over_rows
 
@@ -136,46 +134,10 @@ def _as_a_whole(level: np.ndarray, weight: np.ndarray, signed: np.ndarray) -> fl
     return float(np.sqrt(excess)) if excess > 2 * chance else 0.0
 
 
-def _differences(analysis: Analysis, sums: Sums, variances: np.ndarray, share: np.ndarray) -> dict[str, np.ndarray]:
-    """(an arm's mean - the control's) / the standard deviation before adjustment."""
-    control = analysis.outline.treatment.chosen
-    overall = sums.pooled().means[0, COUNT]
-    fallback = np.where(share, (overall * (1 - overall)).clip(1e-12), 1)  # for a measure that is constant in those arms
-    sides: dict[str, np.ndarray] = {}
-    for arm in analysis.contrasts:
-        scaled_by = {"att": [arm], "atc": [control]}.get(analysis.outline.spec.estimand, [arm, control])
-        variance = variances[scaled_by].mean(0)
-        gaps = (sums.means[arm] - sums.means[control]) / np.sqrt(
-            np.where(variance > 1e-6 * fallback, variance, fallback)
-        )
-        sides |= {f"before_{arm}": gaps[BEFORE], f"after_{arm}": gaps[AFTER]}
-    return sides
-
-
-def _correlations(everyone: Sums) -> dict[str, np.ndarray]:
-    """With the dose, and with its residual. The weights hold those, standardised."""
-    [totals] = everyone.totals
-    [squares] = everyone.squares
-    spread = np.sqrt((squares - totals[SAMPLING] ** 2).clip(0) + 1e-12)
-    return {"before_1": totals[BEFORE] / spread, "after_1": totals[AFTER] / spread}
-
-
-def _weights(analysis: Analysis, scores: Scores, weight: np.ndarray) -> np.ndarray:
-    """Before and after adjustment: each row's part in its arm's mean, or in a correlation with the dose."""
-    t = scores.rows.t
-    if analysis.outline.treatment.levels:
-        weights = np.c_[weight, scores.rows.weight * analysis.by_row("balance()").columns[BALANCING]]
-        return weights / np.stack([np.bincount(t.astype(int), column) for column in weights.T], 1)[t.astype(int)]
-    doses = np.c_[t, scores.treatment_residual]
-    doses -= np.average(doses, 0, weight)
-    return (weight / weight.sum())[:, None] * doses / np.sqrt(np.average(doses**2, 0, weight))
-
-
 def groups_of(analysis: Analysis) -> tuple[np.ndarray, list[str], np.ndarray]:
     """Each row's arm or quarter of the doses, their names, and the rows' sampling weights."""
     rows = analysis.by_row("Describing the rows").scores.rows
-    outline = analysis.outline
-    codes, names = (rows.t, outline.treatment.levels) if outline.treatment.levels else quarters(rows.t)
+    codes, names = analysis.exposure.strata(rows.t)
     return codes.astype(np.int8), names, rows.weight if analysis.design.weighted else np.ones(len(codes))
 
 
@@ -202,7 +164,7 @@ def measured(analysis: Analysis) -> Table:
     measures = [m for covariate in encoding.covariates for m in _measures(covariate, encoding.columns(covariate.name))]
     share = np.array([each.share for each in measures])
     group, names, weight = groups_of(analysis)
-    parts = _weights(analysis, analysis.by_row("balance()").scores, weight)
+    parts = analysis.exposure.balance_weights(analysis.by_row("balance()"), weight)
     others = analysis.design.table1_weights()
     sampling = weight / weight.sum()
     weights = np.column_stack([np.ones(len(group)), sampling, parts, *(sampling * each for each in others.values())])
@@ -227,9 +189,9 @@ def measured(analysis: Analysis) -> Table:
         columns[f"sd_{key}"] = mask * scale * np.sqrt(variance)
     for k, means in enumerate(everyone.means[0, AFTER + 1 :]):
         columns[f"weighted_{k}"] = shown_for_all * (centre + scale * means)
-    arms = analysis.outline.treatment.levels
-    sides = _differences(analysis, sums, variances, share) if arms else _correlations(everyone)
-    table = pd.concat([pd.DataFrame(columns | sides), *_wholes(analysis, group, weight, parts)], ignore_index=True)
+    for arm in analysis.contrasts:
+        columns[f"before_{arm}"], columns[f"after_{arm}"] = analysis.exposure.imbalances(sums, variances, share, arm)
+    table = pd.concat([pd.DataFrame(columns), *_wholes(analysis, group, weight, parts)], ignore_index=True)
     table.attrs = {"groups": list(names), "rows": np.bincount(group).tolist(), "weighted": list(others)}
     return Table(table)
 
@@ -237,14 +199,13 @@ def measured(analysis: Analysis) -> Table:
 def _wholes(analysis: Analysis, group: np.ndarray, weight: np.ndarray, parts: np.ndarray) -> list[pd.DataFrame]:
     """A line for each column that has too many levels for each to be a measure."""
     matrix = analysis.origin("balance()").described.matrix
-    treatment = analysis.outline.treatment
     coded = [j for j, feature in enumerate(matrix.encoding.features) if feature.kind == "code"]
     lines = []
     for j, codes in zip(coded, matrix.take(np.arange(len(group)), np.array(coded)).T if coded else (), strict=True):
         name = matrix.encoding.features[j].column
         line = {"column": name, "level": ALL, "kind": "code", "label": f"{name} {ALL}", "share": False}
         for arm in analysis.contrasts:
-            sign = (group == arm).astype(float) - (group == treatment.chosen) if treatment.levels else 1
+            sign = analysis.exposure.signs(group, arm)
             before, after = (_as_a_whole(codes.astype(int) + 1, weight, sign * part) for part in parts.T)
             line |= {f"before_{arm}": before, f"after_{arm}": after}
         lines.append(pd.DataFrame([line]))

@@ -67,7 +67,7 @@ def _edges(design: Matrix, t: np.ndarray, arms: int) -> list[tuple[int, int, int
 def peers(analysis: Analysis) -> Table:
     origin = analysis.origin("Finding peers")
     rows, nuisance, treatment = origin.study.rows, origin.fit.nuisance, analysis.outline.treatment
-    if nuisance is None or not treatment.levels or rows.chance is not None:
+    if nuisance is None or "policy" not in analysis.design.questions or rows.chance is not None:
         return RowModel()
     raw = nuisance.treatment.predictions()
     calibration = blend.calibration(raw, rows.t.astype(int), rows.weight)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from deconfound.analysis import Analysis, Table, remembered
-from deconfound.diagnostics.comparison import had_event, never_negative
+from deconfound.diagnostics.comparison import never_negative
 from deconfound.diagnostics.grouping import grouping
 from deconfound.errors import DeconfoundError
 from deconfound.findings import Finding, finding
@@ -110,18 +110,6 @@ def projected(analysis: Analysis, codes: np.ndarray, *, ratios: bool) -> Iterato
     yield from _extrapolated(by_row, codes, groups)
 
 
-def counts(analysis: Analysis, codes: np.ndarray, arm: int) -> dict[str, np.ndarray]:
-    """Each group's rows and events, in an arm and in the control."""
-    rows = analysis.by_row("subgroups()").described
-    outline = analysis.outline
-    found = {}
-    for side, own in (("arm", arm), ("control", outline.treatment.chosen)) if outline.treatment.levels else ():
-        found[f"rows_{side}"] = np.bincount(codes, rows.observed & (rows.t == own)).astype(int)
-        if outline.outcome.levels:
-            found[f"events_{side}"] = np.bincount(codes, had_event(analysis) & (rows.t == own)).astype(int)
-    return found
-
-
 def _interaction(analysis: Analysis, parts: list[Within], *, independent: bool) -> dict[int, float]:
     """By arm, the p-value that all subgroups are alike, with Bonferroni's correction for the arms."""
     tested = [each for each in parts if len(each.groups) > 1]
@@ -154,7 +142,7 @@ def subgroups(analysis: Analysis, name: str, codes: np.ndarray, names: list[str]
     by_row = analysis.by_row("subgroups()")
     rows = by_row.described
     level = analysis.outline.spec.level
-    with_ratios = bool(analysis.outline.treatment.levels) and never_negative(analysis)
+    with_ratios = "subgroup_ratios" in analysis.design.questions and never_negative(analysis)
     parts: dict[str, list[Within]] = {"difference": [], "extrapolated": [], "ratio": []}
     for part in analysis.design.subgroup_contrasts(codes, ratios=with_ratios):
         parts[part.scale].append(part)

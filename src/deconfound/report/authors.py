@@ -22,7 +22,7 @@ FOR_EXPERIMENTS = ("How the treatment was randomised and concealed, and who was 
 
 def to_add(analysis: Analysis) -> list[str]:
     outline = analysis.outline
-    lines = analysis.design.for_authors()
+    lines = analysis.account.for_authors()
     if outline.spec.subgroups:
         lines.append("Whether the subgroups were chosen before the outcomes were seen.")
     if unlabelled := [each.name for each in outline.encoding.covariates if each.name not in outline.labels]:

@@ -12,13 +12,12 @@ from deconfound.diagnostics.description import description
 from deconfound.diagnostics.grouping import MISSING
 from deconfound.diagnostics.measures import EVERYONE
 from deconfound.report.blocks import Row, Sheet, footnote
-from deconfound.report.names import arm_of, named, treatment_of
+from deconfound.report.names import named
 from deconfound.report.numbers import number
 from deconfound.report.phrases import series
 from deconfound.storage.sharing import without_unnamed
 from deconfound.study.encoding import FEWEST_TO_NAME, RARE
 from deconfound.study.roles import OFF_ON
-from deconfound.study.spec import ASSIGNMENT
 
 STATISTICS = {"mean": "mean (SD)"} | dict.fromkeys(("median", "date", "time"), "median (IQR)")
 OWN_COLUMNS = ("variable", "level", "smd_before", "smd_after")
@@ -78,7 +77,7 @@ def table1(analysis: Analysis) -> pd.DataFrame:
     outline = analysis.outline
     described = _described(analysis)
     weighted = described.attrs.get("weighted", [])
-    order = outline.treatment.order or range(len(described.attrs["groups"]))
+    order = analysis.exposure.order(len(described.attrs["groups"]))
     names: dict[Key, str] = {k: described.attrs["groups"][k] for k in order}
     sizes: dict[Key, int] = {k: described.attrs["rows"][k] for k in order}
     if set(names.values()) & {*OWN_COLUMNS, ALL, *weighted}:
@@ -103,13 +102,6 @@ def _note(analysis: Analysis) -> str:
     shown = set(described["shown"])
     levels = set(described["level"])
     weighted = described.attrs.get("weighted", [])
-    whose = {"att": "the treated arm's", "atc": "the control arm's"}.get(outline.spec.estimand, "the pooled")
-    largest = "; the largest over the arms" if len(analysis.contrasts) > 1 else ""
-    measure = (
-        "SMD: the standardised difference of means from the control, before and after weighting or matching, in "
-        f"{whose} standard deviation{largest}."
-    )
-    amount = outline.spec.role_that(ASSIGNMENT) or "dose"
     notes = {
         "Values are before adjustment, and are n (%) of the column's rows unless stated.": True,
         f"All but the counts is weighted by {named(outline, str(outline.spec.weights))}.": outline.spec.weights,
@@ -119,10 +111,7 @@ def _note(analysis: Analysis) -> str:
         f"{series(weighted)}: estimated shares and means, which no rows can be counted for.": weighted,
         "Means, medians and their differences are among the rows with a value.": MISSING in levels,
         f"Levels that fewer than {FEWEST_TO_NAME} rows share are pooled.": RARE in levels,
-        measure: outline.treatment.levels,
-        f"Correlations are with the {amount}, and with the part of it that the covariates do not predict.": (
-            not outline.treatment.levels
-        ),
+        analysis.exposure.imbalance_note(): True,
     }
     return footnote(notes)
 
@@ -157,19 +146,17 @@ def _excerpt(table: pd.DataFrame, columns: np.ndarray) -> np.ndarray:
 
 
 def baseline(analysis: Analysis) -> Sheet:
-    outline = analysis.outline
     table = table1(analysis)
     columns = _described(analysis)["column"].to_numpy()
     sizes = table.attrs["rows"]
-    names = [arm_of(outline, arm) for arm in outline.treatment.order] or list(sizes)
+    by, names = analysis.exposure.strata_heads(list(sizes))
     header = ["Covariate", *(f"{name}\n(n = {count:,})" for name, count in zip(names, sizes.values(), strict=True))]
     header += [
         f"{ALL}\n(n = {sum(sizes.values()):,})" if name == ALL else name for name in table.columns[2 + len(sizes) : -2]
     ]
-    measure = "SMD" if outline.treatment.levels else "Correlation"
+    measure = analysis.exposure.imbalance
     header += [f"{measure}\nbefore", f"{measure}\nafter"]
-    quartered = not outline.treatment.levels and len(names) > 1
-    title = f"Covariates, by {'quartile of ' if quartered else ''}{treatment_of(outline)}"
+    title = f"Covariates, by {by}"
     sheet = Sheet("table1", title, table, header, _rows(table, columns), table.attrs["note"])
     if len(table) <= MOST_LINES:
         return sheet

@@ -163,11 +163,10 @@ def learner_table(analysis: Analysis, learners: pd.DataFrame) -> Sheet:
         for loss in losses
         if (weight := loss.replace("_loss", "_weight")) in learners
     }
-    loss = "log loss" if analysis.outline.treatment.levels else "squared error of its normal score"
     encoded = learners["learner"].str.endswith(" on code").any()
     notes = {
         "Losses are on held-out rows, and compare the learners within a column: lower is better.": losses,
-        f"The treatment's is the {loss}.": "treatment_loss" in losses,
+        f"The treatment's is the {analysis.exposure.loss}.": "treatment_loss" in losses,
         "An empty cell is a learner that was not tried. egm is CausalEGM, and linear is ridge regression.": True,
         "A learner “on code” saw a few causes that were learned from the covariates.": encoded,
     }

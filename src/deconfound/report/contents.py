@@ -34,7 +34,7 @@ def _blocks(part: Part, analysis: Analysis) -> list[Block]:
 
 
 def _main_picture(analysis: Analysis) -> list[Block]:
-    return parts.cautioned(analysis, [analysis.design.main_picture()])
+    return parts.cautioned(analysis, [analysis.account.main_picture()])
 
 
 def _alike(first: list[Block], second: list[Block]) -> bool:
@@ -71,7 +71,7 @@ def _section(title: str, own_parts: list[Part], analyses: list[Analysis]) -> lis
 
 
 def _methods(analyses: list[Analysis], paragraphs: list[str]) -> list[Block]:
-    assumptions = dict.fromkeys(words for each in analyses for words in each.design.assumptions())
+    assumptions = dict.fromkeys(words for each in analyses for words in each.account.assumptions())
     return [
         *map(Text, paragraphs),
         Heading("Assumptions", 3),
@@ -100,7 +100,7 @@ def _reproduction(study: Analysis | Family, data: str | None) -> list[Block]:
 def contents(study: Analysis | Family, data: str | None = None) -> list[Block]:
     """`data` is where the spec is to look for the table."""
     analyses = analyses_of(study)
-    sections = {title: _section(title, own, analyses) for title, own in analyses[0].design.sections().items()}
+    sections = {title: _section(title, own, analyses) for title, own in analyses[0].account.sections().items()}
     appendix = sections.pop(APPENDIX, [])
     blocks = opening(study)
     if isinstance(study, Family):

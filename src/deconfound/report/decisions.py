@@ -19,7 +19,7 @@ from deconfound.diagnostics.effect_errors import errors_of
 from deconfound.errors import DeconfoundError, require_choice
 from deconfound.inference.estimates import quantile
 from deconfound.report.figures.canvas import BLUE, COLOURS, GREY, STYLES, canvas, label, legend, percentages
-from deconfound.report.names import named, quantity_of, relabelled, treatment_of
+from deconfound.report.names import named, quantity_of, relabelled
 from deconfound.report.wording import sentence
 from deconfound.study.spec import as_names
 from deconfound.study.study import Outline
@@ -35,9 +35,8 @@ class Asked(NamedTuple):
     draw: Callable[[], Figure]
 
 
-def _effect(outline: Outline, width: int = 36) -> str:
-    per = "" if outline.treatment.levels else f" per unit of {treatment_of(outline)}"
-    return label(f"Change in {quantity_of(outline)}{per}", width, 3)
+def _effect(analysis: Analysis, width: int = 36) -> str:
+    return label(f"Change in {quantity_of(analysis.outline)}{analysis.exposure.per_unit()}", width, 3)
 
 
 def _percent(outline: Outline) -> str:
@@ -69,16 +68,17 @@ def _band(axes: Axes, along: Any, curve: pd.DataFrame, colour: str, style: str =
     ]
 
 
-def _effect_by(outline: Outline, table: pd.DataFrame) -> Figure:
+def _effect_by(analysis: Analysis, table: pd.DataFrame) -> Figure:
+    outline = analysis.outline
     name, several = table.columns[0], "contrast" in table
     if table["slope"].isna().all():
         names = f"{name} = " + table[name].astype(str)
-        return _forest(outline, table, _with_arms(names, table), _effect(outline, 40))
+        return _forest(outline, table, _with_arms(names, table), _effect(analysis, 40))
     figure, [axes] = canvas()
     axes.axhline(0, color=GREY, linewidth=0.8)
     parts = dict(list(table.groupby("contrast", sort=False))) if several else {"estimate": table}
     drawn = [_band(axes, part[name], part, *look) for part, *look in zip(parts.values(), cycle(COLOURS), cycle(STYLES))]
-    axes.set(xlabel=label(named(outline, name)), ylabel=_effect(outline))
+    axes.set(xlabel=label(named(outline, name)), ylabel=_effect(analysis))
     names = [*map(label, parts), f"{_percent(outline)} interval", "band"]
     legend(figure, [each[0] for each in drawn] + drawn[0][1:], names)
     if table[name].dtype.kind == "M":
@@ -86,13 +86,15 @@ def _effect_by(outline: Outline, table: pd.DataFrame) -> Figure:
     return figure
 
 
-def _best_linear(outline: Outline, table: pd.DataFrame) -> Figure:
+def _best_linear(analysis: Analysis, table: pd.DataFrame) -> Figure:
+    outline = analysis.outline
     slopes = table[table["term"] != "intercept"]
     table = slopes if len(slopes) else table
     return _forest(outline, table, _with_arms(table["term"], table), "Change in the effect per unit")
 
 
-def _move(outline: Outline, table: pd.DataFrame) -> Figure:
+def _move(analysis: Analysis, table: pd.DataFrame) -> Figure:
+    outline = analysis.outline
     return _forest(
         outline, table[:1], [table["contrast"][0].partition(": ")[2]], label(f"Change in {quantity_of(outline)}", 40)
     )
@@ -134,7 +136,7 @@ def _individual_effects(analysis: Analysis) -> Figure:
             bands.append(
                 axes.fill_between(along, middle - margin, middle + margin, color=colour, alpha=0.2, linewidth=0)
             )
-    axes.set(xlabel="Rows, from the lowest estimated effect to the highest", ylabel=_effect(outline), xlim=(0, 1))
+    axes.set(xlabel="Rows, from the lowest estimated effect to the highest", ylabel=_effect(analysis), xlim=(0, 1))
     percentages(axes.xaxis)
     names = [*map(label, analysis.contrasts.values())]
     if bands:
@@ -143,13 +145,16 @@ def _individual_effects(analysis: Analysis) -> Figure:
     return figure
 
 
-DRAWINGS: dict[str, tuple[str, Callable[[Outline, pd.DataFrame], Figure]]] = {
+DRAWINGS: dict[str, tuple[str, Callable[[Analysis, pd.DataFrame], Figure]]] = {
     "effect_by": ("How the effect varies", _effect_by),
     "best_linear": ("The best linear summary of the effect", _best_linear),
     "shift": ("If every dose moved", _move),
     "contrast": ("One treatment against another", _move),
-    "policy": ("Whom to treat", _value),
-    "gain_curve": ("The gain from treating each share of the rows", _gain_curve),
+    "policy": ("Whom to treat", lambda analysis, table: _value(analysis.outline, table)),
+    "gain_curve": (
+        "The gain from treating each share of the rows",
+        lambda analysis, table: _gain_curve(analysis.outline, table),
+    ),
 }
 
 
@@ -182,7 +187,7 @@ def asked(analysis: Analysis) -> list[Asked]:
         if kind == "effect_by":
             title += f" with {named(outline, first)}"
         name = f"{kind}_{counts[kind]}" if counts[kind] > 1 else kind
-        found.append(Asked(name, title, table, partial(draw, outline, table.frame)))
+        found.append(Asked(name, title, table, partial(draw, analysis, table.frame)))
     return found
 
 
@@ -199,7 +204,7 @@ def plot(analysis: Analysis, kind: str, by: Any = None) -> Figure:
         raise DeconfoundError(
             f"There is nothing to draw yet. Call {'policy' if kind == 'gain_curve' else kind}() first."
         )
-    return DRAWINGS[kind][1](analysis.outline, tables[-1].frame)
+    return DRAWINGS[kind][1](analysis, tables[-1].frame)
 
 
 def policy_plot(plan: Plan, kind: str) -> Figure:

@@ -24,7 +24,7 @@ def effect_sentence(analysis: Analysis, cause: str, line: Mapping[Any, Any]) -> 
         kind = "simultaneous " if len(analysis.contrasts) > 1 else ""
         change += f" ({kind}{percent(outline.spec.level)} interval {low} to {high})"
     quantity = f"the {quantity_of(outline)}" if form else quantity_of(outline)
-    return f"{cause} changes {quantity} by an estimated {change}, {analysis.design.population()}."
+    return f"{cause} changes {quantity} by an estimated {change}, {analysis.account.population()}."
 
 
 def crude_figure(analysis: Analysis, arm: int, line: Mapping[Any, Any]) -> str:

@@ -65,10 +65,10 @@ def methods(analyses: list[Analysis], shown: set[str]) -> list[str]:
     first = analyses[0]
     outcomes = series([_outcome(each.outline) for each in analyses])
     jointly = [finding("outcomes_jointly")] if len(analyses) > 1 and first.has_interval else []
-    further = _told(analyses, [each.design.further_steps(shown) for each in analyses])
+    further = _told(analyses, [each.account.further_steps(shown) for each in analyses])
     software = finding("software", version=first.provenance.versions["deconfound"], seed=first.outline.spec.seed)
     return [
-        f"{first.design.aim(outcomes)} {first.design.sample(analyses)}",
-        _told(analyses, [[*each.design.steps(), *jointly] for each in analyses]),
+        f"{first.account.aim(outcomes)} {first.account.sample(analyses)}",
+        _told(analyses, [[*each.account.steps(), *jointly] for each in analyses]),
         f"{further} {paragraph([software])}".strip(),
     ]

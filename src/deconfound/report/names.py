@@ -115,11 +115,6 @@ def arm_of(outline: Outline, arm: int) -> str:
     return f"{treatment_of(outline)} = {levels[arm]}" if bare else levels[arm]
 
 
-def contrast_of(analysis: Analysis, arm: int) -> str:
-    treatment = analysis.outline.treatment
-    return f"{arm_of(analysis.outline, arm)} vs {treatment.levels[treatment.chosen]}"
-
-
 def form_of(analysis: Analysis) -> str:
     """How its differences are shown, as `numbers.figures_of` takes it."""
     return "points" if analysis.outline.outcome.levels else ""
@@ -130,4 +125,4 @@ def factor_of(analysis: Analysis) -> int:
 
 
 def effect_of(analysis: Analysis) -> str:
-    return analysis.design.effect_label()
+    return analysis.account.effect_label()

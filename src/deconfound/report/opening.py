@@ -16,7 +16,7 @@ MOST_OUTCOMES = 3  # to name in the title
 def _concerns(analysis: Analysis) -> list[str]:
     """What the checks found against the estimate, besides the warnings."""
     lines = []
-    for table in analysis.design.concerns():
+    for table in analysis.account.concerns():
         about: list[Finding] = []
         for each in table.findings:
             if each.code == "for_contrast":
@@ -29,7 +29,7 @@ def _concerns(analysis: Analysis) -> list[str]:
 def _title(analyses: list[Analysis]) -> str:
     names = [outcome_of(each.outline) for each in analyses]
     outcomes = series(names) if len(names) <= MOST_OUTCOMES else f"{len(names)} outcomes"
-    return f"Effect of {analyses[0].design.cause()} on {outcomes}"
+    return f"Effect of {analyses[0].account.cause()} on {outcomes}"
 
 
 def opening(study: Analysis | Family) -> list[Block]:
@@ -37,13 +37,13 @@ def opening(study: Analysis | Family) -> list[Block]:
     first = analyses[0]
     about = [
         first.provenance.file,
-        counted(first.census.analysed, first.design.noun),
+        counted(first.census.analysed, first.account.noun),
         counted(len(first.outline.encoding.covariates), "covariate"),
-        f"{first.design.kind_of_study()}, {first.provenance.kind} estimate",
+        f"{first.account.kind_of_study()}, {first.provenance.kind} estimate",
     ]
     blocks: list[Block] = [Heading(_title(analyses), 1), Text(" · ".join(filter(None, about)), "note")]
     blocks += [Text(words, "alarm") for words in all_warnings(study, alarms=True, labels=True)]
-    headlines = [words for each in analyses for words in each.design.headline()]
+    headlines = [words for each in analyses for words in each.account.headline()]
     blocks += [Text(MINUS.sub("\N{MINUS SIGN}", words), "answer") for words in headlines]
     found = {outcome_of(each.outline): _concerns(each) for each in analyses}
     concerns = [
@@ -54,4 +54,4 @@ def opening(study: Analysis | Family) -> list[Block]:
     if len(analyses) > 1:
         concerns.append("These intervals hold for one outcome. Those under Results hold for all at once.")
     warnings = all_warnings(study, alarms=False, labels=True)
-    return [*blocks, Items([first.design.proviso(), *dict.fromkeys(concerns), *warnings])]
+    return [*blocks, Items([first.account.proviso(), *dict.fromkeys(concerns), *warnings])]

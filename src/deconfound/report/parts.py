@@ -19,7 +19,7 @@ from deconfound.report.wording import paragraph
 
 def picture(analysis: Analysis, kind: str, title: str, *arguments: Any, note: str = "") -> Picture:
     """One of the design's `figures`, which is drawn only if it is shown."""
-    return Picture(kind, title, lambda: analysis.design.figures()[kind](analysis, *arguments), note)
+    return Picture(kind, title, lambda: analysis.account.figures()[kind](analysis, *arguments), note)
 
 
 def verdict(analysis: Analysis, table: Table) -> Text:
@@ -38,7 +38,7 @@ def cautioned(analysis: Analysis, blocks: Sequence[Block]) -> list[Block]:
 
 
 def _subject(analysis: Analysis) -> str:
-    return f"The effect of {analysis.design.cause()} on {outcome_of(analysis.outline)}"
+    return f"The effect of {analysis.account.cause()} on {outcome_of(analysis.outline)}"
 
 
 def forest(analysis: Analysis) -> Picture:
@@ -47,8 +47,8 @@ def forest(analysis: Analysis) -> Picture:
 
 def flow(analysis: Analysis, events: bool = True) -> list[Block]:
     title = "From the rows read to the rows analysed"
-    sheet = Sheet.of("flow", title, analysis.design.flow(events=events), {}, on_page=False)
-    return [Text(" ".join(analysis.design.who())), picture(analysis, "flow", title, events), sheet]
+    sheet = Sheet.of("flow", title, analysis.account.flow(events=events), {}, on_page=False)
+    return [Text(" ".join(analysis.account.who())), picture(analysis, "flow", title, events), sheet]
 
 
 def table1(analysis: Analysis) -> list[Block]:

@@ -27,7 +27,7 @@ def _of_one(analysis: Analysis) -> dict[str, Any]:
         "n_used": analysis.n_used,
         "warnings": [sentence(each) for each in gravest_first(analysis)],
         "headline": " ".join(lead(analysis)),
-        "treatment_type": "discrete" if outline.treatment.levels else "continuous",
+        "treatment_type": analysis.exposure.kind,
         "method": analysis.provenance.method,
         "n_rows": analysis.census.read,
         "n_missing_outcome": analysis.census.analysed - analysis.n_used,
@@ -35,7 +35,7 @@ def _of_one(analysis: Analysis) -> dict[str, Any]:
         "crude": {name: crude[arm] for arm, name in analysis.contrasts.items() if arm in crude},
         "effects": effects,
     }
-    out |= analysis.design.details()
+    out |= analysis.account.details()
     if analysis.answer.learners is not None:
         out["learners"] = analysis.answer.learners
     if controls := analysis.tables.get("negative_controls"):

@@ -75,7 +75,7 @@ def _cells(analysis: Analysis, measure: str, lines: list[dict[Any, Any] | None],
     """`lines` has each analysis's, if it gives this measure, and ends with the adjusted one."""
     if measure == NEEDED:
         return Cells(NEEDED.capitalize(), [needed(line) if line else "" for line in lines])
-    form, unit, factor = analysis.design.measure_format(measure)
+    form, unit, factor = analysis.account.measure_format(measure)
 
     def shown(line: dict[Any, Any]) -> str:
         scaled = {name: factor * line[name] for name in ("estimate", "ci_low", "ci_high")}
@@ -125,7 +125,7 @@ def table2(analysis: Analysis, rows: list[Row], notes: list[str]) -> Sheet:
 def _footnote(analysis: Analysis, table: pd.DataFrame, own: list[str]) -> str:
     counts = table[table["measure"] == NEEDED]
     notes = {
-        f"Adjusted: the {analysis.provenance.kind} estimate, {analysis.design.population()}.": True,
+        f"Adjusted: the {analysis.provenance.kind} estimate, {analysis.account.population()}.": True,
         "Each p-value tests the adjusted estimate against no effect.": analysis.has_interval,
         **dict.fromkeys(own, True),
         "Plain regression: main effects of the covariates only.": "regression" in _analyses(table),

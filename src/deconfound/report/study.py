@@ -43,7 +43,7 @@ def sampling(analysis: Analysis) -> list[str]:
 
 def arguments(study: Analysis | Family) -> dict[str, Any]:
     """Those of its entry point, other than the data and the method."""
-    first = first_of(study).design.arguments()
+    first = first_of(study).account.arguments()
     if isinstance(study, Analysis):
         return first
     specs = {name: each.outline.spec for name, each in study.analyses.items()}

@@ -68,5 +68,5 @@ def subgroup_table(analysis: Analysis, tables: list[pd.DataFrame]) -> Sheet:
         "Each p-value is for the scale on its left: an effect can vary on one and not on the other.": "ratio" in frame,
         "A subgroup with no estimate has too few rows.": frame["estimate"].isna().any(),
     }
-    title = f"Effect of {analysis.design.cause()} on {outcome_of(outline)}, by subgroup"
+    title = f"Effect of {analysis.account.cause()} on {outcome_of(outline)}, by subgroup"
     return Sheet("subgroups", title, frame, header, rows, footnote(notes))

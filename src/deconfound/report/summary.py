@@ -46,11 +46,13 @@ def all_warnings(study: Analysis | Family, *, alarms: bool, labels: bool = False
 
 
 def lead(study: Analysis | Family) -> list[str]:
-    return all_warnings(study, alarms=True) + [words for each in analyses_of(study) for words in each.design.headline()]
+    return all_warnings(study, alarms=True) + [
+        words for each in analyses_of(study) for words in each.account.headline()
+    ]
 
 
 def _tables(study: Analysis | Family) -> dict[str, pd.DataFrame]:
-    return {JOINT: study.effects()} if isinstance(study, Family) else study.design.summary_tables()
+    return {JOINT: study.effects()} if isinstance(study, Family) else study.account.summary_tables()
 
 
 def _controls(analysis: Analysis) -> list[str]:
@@ -65,9 +67,9 @@ def summary(study: Analysis | Family) -> str:
     blocks += [_wrap(words) for words in _controls(first)]
     if rest := all_warnings(study, alarms=False):
         blocks.append("\n".join(["Warnings", *(_wrap(warning, "  - ") for warning in rest)]))
-    about = first.design.who()
-    if isinstance(study, Family) and any(each.design.who() != about for each in analyses_of(study)):
-        about = [f"For {name}: {' '.join(each.design.who())}" for name, each in study.analyses.items()]
+    about = first.account.who()
+    if isinstance(study, Family) and any(each.account.who() != about for each in analyses_of(study)):
+        about = [f"For {name}: {' '.join(each.account.who())}" for name, each in study.analyses.items()]
     method = first.provenance
     covariates = len(first.outline.encoding.covariates)
     about.append(f"Method: {method.method} ({method.kind}). Covariates: {covariates:,}.")
@@ -76,7 +78,7 @@ def summary(study: Analysis | Family) -> str:
         has_losses = study.answer.learners.columns.str.endswith("_loss").any()
         title = "Learners (held-out loss; lower is better)" if has_losses else "Learners"
         blocks.append(_table(title, study.answer.learners))
-    return "\n\n".join([*blocks, _wrap(first.design.proviso())])
+    return "\n\n".join([*blocks, _wrap(first.account.proviso())])
 
 
 def notebook_html(study: Analysis | Family) -> str:
@@ -88,7 +90,7 @@ def notebook_html(study: Analysis | Family) -> str:
     parts = [box(words, "#d55e00" if k < alarms else "#0072b2") for k, words in enumerate(lead(study))]
     for title, frame in _tables(study).items():
         parts += [f"<p><b>{escape(title)}</b></p>", shown(frame.dropna(axis=1, how="all")).to_html(index=False)]
-    notes = [*_controls(first), *all_warnings(study, alarms=False), first.design.proviso()]
+    notes = [*_controls(first), *all_warnings(study, alarms=False), first.account.proviso()]
     parts.append(f"<ul>{''.join(f'<li>{escape(words)}</li>' for words in notes)}</ul>")
     # These classes keep MathJax away from dollar signs in the user's names.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

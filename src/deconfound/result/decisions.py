@@ -35,7 +35,7 @@ class Decisions(Base):
             ['estimate', 'std_error', 'ci_low', 'ci_high', 'supported']
         """
         analysis = self._analysis
-        analysis.design.require_row_effects("individual_effects")
+        analysis.design.require("individual_effects")
         if data is None:
             roster = analysis.by_row(rows.QUESTION).roster
             columns, ids, index = rows.row_effects(analysis), roster.ids, roster.index
@@ -66,7 +66,7 @@ class Decisions(Base):
         """
         from deconfound.decisions import modifiers
 
-        self._analysis.design.require_row_effects("effect_by")
+        self._analysis.design.require("effect_by")
         if not isinstance(column, str):
             raise DeconfoundError("effect_by() takes the name of one column. For several, see best_linear().")
         if at is None:
@@ -96,7 +96,7 @@ class Decisions(Base):
         """
         from deconfound.decisions import modifiers
 
-        self._analysis.design.require_row_effects("best_linear")
+        self._analysis.design.require("best_linear")
         return with_verdict(modifiers.ask(self._analysis, modifiers.best_linear, *as_names(columns)))
 
     def policy(
@@ -132,7 +132,7 @@ class Decisions(Base):
         from deconfound.decisions.learning import learn_policy
 
         analysis, names = self._analysis, None if using is None else as_names(using)
-        analysis.design.require_row_effects("policy")
+        analysis.design.require("policy")
         plan = learn_policy(analysis, prefer, cost=cost, budget=budget, share=share, depth=depth, using=names)
         terms = plan.terms
         key = ": ".join(map(str, (prefer, terms.costs, terms.budget, terms.share, depth, names)))

@@ -125,7 +125,7 @@ class Documents:
 
     def _to_bytes(self, *, rows: bool, groups: bool = False) -> bytes:
         for analysis in analyses_of(self._study):
-            if rows and analysis.source is None and analysis.design.has_row_effects:
+            if rows and analysis.source is None and "predict" in analysis.design.questions:
                 analysis.by_row("Saving rows")
             answer_ahead(analysis)
         return to_bytes(self._study, rows=rows, groups=groups)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from deconfound.analysis import Analysis
+from deconfound.analysis import Analysis, NotApplicable
 from deconfound.errors import DeconfoundError, require_choice
 from deconfound.report import results
 from deconfound.result.checks import Checks
@@ -13,8 +13,6 @@ from deconfound.result.documents import Documents
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-QUESTIONS_WITH_FIGURES = ("curve", "survival", "event_study", "balance", "overlap", "sensitivity", "heterogeneity")
 
 
 class Outputs(Documents, Checks):
@@ -77,13 +75,13 @@ class Outputs(Documents, Checks):
         from deconfound.report.figures.canvas import drawn
 
         analysis = self._analysis
-        figures = analysis.design.figures()
-        kind = kind or analysis.design.main_figure
+        figures = analysis.account.figures()
+        kind = kind or analysis.account.main_figure
         if kind in decisions.KINDS:
-            analysis.design.require_row_effects(kind)
+            analysis.design.require(kind)
             return drawn(decisions.plot, analysis, kind, by)
-        if kind not in figures and kind in QUESTIONS_WITH_FIGURES:
-            raise analysis.design.refusal(kind)
+        if kind not in figures and (reason := analysis.design.reason(kind)):
+            raise NotApplicable(reason)
         require_choice("kind of plot", kind, [*figures, *decisions.KINDS])
         if not kind.startswith("subgroup"):
             return drawn(figures[kind], analysis)

@@ -33,6 +33,16 @@ class Variable:
         """The levels' numbers as they are shown: the chosen one, then the others by name."""
         return sorted(range(len(self.levels)), key=lambda k: (k != self.chosen, self.levels[k]))
 
+    def indicators(self, values: np.ndarray) -> np.ndarray:
+        """(row, column): one for each level; or an amount alone, in standard deviations."""
+        if not self.levels:
+            return (values / values.std())[:, None]
+        return (values[:, None] == np.arange(len(self.levels))).astype(float)
+
+    def regressors(self, values: np.ndarray) -> np.ndarray:
+        """The same beside a constant, and so without the first level."""
+        return self.indicators(values)[:, 1:] if self.levels else self.indicators(values)
+
     def _find(self, level: object) -> int | None:
         """By its spelling; or else regardless of case or of leading zeros, if that leaves just one."""
         for form in (tidy, plain, likeness):

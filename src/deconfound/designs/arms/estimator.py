@@ -6,15 +6,17 @@ import numpy as np
 
 from deconfound.designs import grouped
 from deconfound.designs.arms.aipw import AIPW, EXTRAPOLATION, aipw
+from deconfound.designs.arms.exposure import ByArm
 from deconfound.designs.arms.predictor import ArmPredictor, Shrinkage
 from deconfound.designs.arms.weights import Weights
 from deconfound.designs.by_fold import with_models
-from deconfound.designs.crude import crude
 from deconfound.designs.steps import assumed, design_steps
 from deconfound.errors import DeconfoundError
 from deconfound.findings import Finding, finding
 from deconfound.fit import Answer, ByRow, Fit
-from deconfound.inference.peers import weight_bound
+from deconfound.inference.effects import Means
+from deconfound.inference.estimates import Covariance, Estimates
+from deconfound.inference.peers import tilt, weight_bound
 from deconfound.learners import blend
 from deconfound.nuisance.fitting import Nuisance
 from deconfound.nuisance.shared_bias import SHARED_BIAS, shared_bias
@@ -138,7 +140,7 @@ def answer_of(study: Study, nuisance: Nuisance, found: AIPW) -> Answer:
     if study.rows.chance is None:
         findings += grouped.between_clusters(study, found.projection.fitted.residual, found.scores.treatment_residual)
     steps = _steps(study, nuisance, found)
-    return Answer([found.means()], crude(study.outline, study.rows), steps, findings, learners=nuisance.table())
+    return Answer([found.means()], ByArm(study.outline).crude(study.rows), steps, findings, learners=nuisance.table())
 
 
 def by_row_of(study: Study, nuisance: Nuisance, found: AIPW) -> ByRow:
@@ -162,3 +164,28 @@ def fit_of(study: Study, nuisance: Nuisance, found: AIPW, predictor: ArmPredicto
 
 def fit_aipw(study: Study, nuisance: Nuisance, n_jobs: int | None) -> Fit:
     return fit_of(study, nuisance, *corrected(study, nuisance), n_jobs)
+
+
+def plug_in_arms(study: Study, nuisance: Nuisance, answer: Answer, n_jobs: int | None) -> Fit:
+    """`answer` with the means of the models' own predictions, which have no correction and no interval."""
+    outline = study.outline
+    rows = study.rows
+    outcomes = nuisance.units.restore(nuisance.outcome.predictions())
+    weights = weights_of(study, nuisance.treatment.predictions(), nuisance.response)
+    estimand, control = weights.estimand, weights.control
+    arms = outcomes.shape[1]
+    binary = bool(outline.outcome.levels)
+    who = tilt(weights.propensity, estimand, control) if estimand == "overlap" else weights.population
+    unknown = Covariance(np.full((arms, arms), np.nan), np.full(arms, np.nan))
+    means = Means.of(Estimates(np.average(outcomes, 0, rows.weight * who), unknown), control=control, binary=binary)
+    found = aipw(weights, outcomes)  # for the checks of overlap and balance
+    by_row = ByRow.of(study, replace(found.scores, binary=binary, bounded=None), found.contrasts, found.columns)
+    predictor = ArmPredictor(
+        nuisance.outcome.ensemble(),
+        nuisance.treatment.ensemble(),
+        nuisance.units,
+        calibration=np.r_[1.0, np.zeros(arms)],
+        shrinkage=Shrinkage(np.zeros(arms), np.ones(arms), control, binary),
+    )
+    effects = for_all_rows("Individual effects", study.matrix, predictor.effects, arms - 1, n_jobs)
+    return Fit(replace(answer, means=[means]), replace(by_row, effects=effects), predictor, egm=nuisance.egm)

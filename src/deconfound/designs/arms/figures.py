@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from deconfound.analysis import Analysis
-from deconfound.diagnostics.overlap import histogram
+from deconfound.designs.arms.overlap import histogram
 from deconfound.report.figures.canvas import COLOURS, STYLES, canvas, label, legend, percentages
 from deconfound.report.names import arm_of
 

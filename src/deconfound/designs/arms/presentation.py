@@ -12,7 +12,7 @@ from deconfound.report import results
 from deconfound.report.blocks import Row, Sheet
 from deconfound.report.checks import HEADINGS
 from deconfound.report.headline import crude_figure
-from deconfound.report.names import arm_of, contrast_of, outcome_of, treatment_of
+from deconfound.report.names import arm_of, outcome_of, treatment_of
 from deconfound.report.numbers import figures_of, with_interval
 from deconfound.study.study import Outline
 
@@ -78,7 +78,7 @@ def table2(analysis: Analysis, notes: list[str]) -> Sheet:
             size = sizes[arm] if quantity == quantities[0] else ""
             rows.append(Row([arm_of(outline, arm), size, *cells[quantity, arm].figures], "sub"))
     for arm in analysis.contrasts:
-        rows.append(Row([contrast_of(analysis, arm)], "head"))
+        rows.append(Row([analysis.exposure.contrast_name(arm)], "head"))
         own = [each for (measure, which), each in cells.items() if which == arm and measure not in quantities]
         rows += [Row([each.name, "", *each.figures], "sub") for each in own]
     meaning = f"An arm's adjusted {quantities[0]} is what that whole population would have in the arm."

@@ -69,7 +69,7 @@ def _text(value: Any) -> str:
 
 
 def _subject(analysis: Analysis) -> str:
-    return f"The effect of {analysis.design.cause()} on {outcome_of(analysis.outline)}"
+    return f"The effect of {analysis.account.cause()} on {outcome_of(analysis.outline)}"
 
 
 def _with_excerpt(frame: pd.DataFrame, sheet: Callable[[pd.DataFrame], Sheet]) -> Sheet:
@@ -164,7 +164,7 @@ def _table2(analysis: Analysis) -> Sheet:
     cells = [with_interval(line, form, lines[-1]["std_error"]) for line in lines]
     row = Row([effect_of(analysis), f"{analysis.n_used:,}", *cells, p_value(lines[-1]["p_value"])])
     note = (
-        f"Cohort by cohort: this study's estimate, {analysis.design.population()}; the p-value is for it. "
+        f"Cohort by cohort: this study's estimate, {analysis.account.population()}; the p-value is for it. "
         "Two-way fixed effects: one regression on the same rows, with no covariates. It also compares later cohorts "
         "with those already treated, and so is biased if the effect changes over time."
     )

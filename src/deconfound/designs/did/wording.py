@@ -133,3 +133,7 @@ REFERENCES = {
     "Sant'Anna and Zhao 2020": "Sant'Anna PHC, Zhao J (2020). Doubly robust difference-in-differences estimators. "
     "Journal of Econometrics 219:101-122.",
 }
+
+ELSEWHERE = dict.fromkeys(
+    ("event_study", "cohorts", "cells"), "Only a panel, from deconfound.did, has cohorts and times since treatment."
+)

@@ -6,9 +6,9 @@ import numpy as np
 
 from deconfound.designs import grouped
 from deconfound.designs.by_fold import with_models
-from deconfound.designs.crude import crude
 from deconfound.designs.dose import knots
 from deconfound.designs.dose.curve import corrected_curve, without_error
+from deconfound.designs.dose.exposure import ByDose
 from deconfound.designs.dose.local import slope_scores
 from deconfound.designs.dose.predictor import DosePredictor, doses_for, likely_doses, mean_secant
 from deconfound.designs.dose.propensity import Propensity
@@ -158,7 +158,7 @@ def fit_dose(study: Study, nuisance: Nuisance, n_jobs: int | None) -> Fit:
     between = grouped.between_clusters(study, fit.residual, scores.treatment_residual)
     answer = Answer(
         [Means.of_slope(slope, OWN_SLOPE), Means.of_slope(fit.slope, CURVE_SLOPE)],
-        crude(study.outline, study.rows),
+        ByDose(study.outline).crude(study.rows),
         _steps(study, nuisance, basis),
         [*assumed(study, nuisance), *between, *fit.shared_bias.findings],
         learners=nuisance.table(),

@@ -37,3 +37,5 @@ WORDS: dict[str, str | Callable[..., str]] = {
 }
 ALARMS = {"poor_support": "{share:.0%} of the rows had a dose that few comparable rows had"}
 FILES = ("curve",)
+
+ELSEWHERE = dict.fromkeys(("curve", "shift"), "Treatment {treatment!r} is discrete, so it has no curve. See `effects`.")

@@ -55,10 +55,9 @@ def _group_means(groups: np.ndarray | None, values: np.ndarray, known: np.ndarra
 def _roles(study: Study) -> tuple[np.ndarray, np.ndarray]:
     """The treatment's columns; and the outcome's, with the follow-up in a survival study."""
     rows = study.rows
-    arms = len(study.outline.treatment.levels)
-    treatment = rows.t[:, None] == np.arange(1, arms) if arms else rows.t[:, None]
+    treatment = study.outline.treatment.regressors(rows.t)
     outcome = rows.y[:, None] if rows.time is None else np.c_[rows.y, np.log1p(rows.time)]
-    return _standardised(treatment.astype(float)), _standardised(outcome)
+    return _standardised(treatment), _standardised(outcome)
 
 
 @dataclass(frozen=True)

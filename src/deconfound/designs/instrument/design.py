@@ -9,8 +9,11 @@ import pandas as pd
 
 from deconfound.analysis import Analysis, Table
 from deconfound.designs.arms.design import Arms
+from deconfound.designs.base import OF_ROW_EFFECTS
 from deconfound.designs.cross_section import CrossSection
+from deconfound.designs.dose.exposure import ByDose
 from deconfound.designs.instrument import presentation
+from deconfound.designs.instrument.account import ContinuousInstrumentAccount, InstrumentAccount
 from deconfound.diagnostics.subgroups import Within, on_subgroups
 from deconfound.errors import DeconfoundError
 from deconfound.findings import Finding, finding
@@ -20,9 +23,6 @@ from deconfound.inference.estimates import Estimate, Estimates
 from deconfound.inference.ratios import fieller_row, quotients
 from deconfound.io.names import plain
 from deconfound.io.parsing import Column
-from deconfound.report import methods, parts
-from deconfound.report.blocks import Block
-from deconfound.report.names import form_of, named, outcome_of, quantity_of, treatment_of
 from deconfound.study.roles import Variable
 from deconfound.study.spec import ASSIGNMENT, Spec
 from deconfound.study.study import Study
@@ -32,12 +32,6 @@ if TYPE_CHECKING:
 
 WEAK = 10  # the first stage's F below which a standard error misleads, by Staiger and Stock's rule of thumb
 NO_FIRST_STAGE = 1e-6  # of the whole study's: a subgroup's that is smaller is rounding error
-COMPLIERS = {
-    "ate": "on average among compliers, whose treatment the instrument decides (LATE)",
-    "att": "on average among the compliers who had the instrument",
-    "atc": "on average among the compliers who did not have the instrument",
-    "overlap": "on average among compliers who could have had either value of the instrument (overlap-weighted)",
-}
 NO_ROWS = "An instrument gives the effect among those whom it moves, and the data do not say who they are."
 
 
@@ -47,10 +41,9 @@ class Instrumented(CrossSection):
     subject = "an instrument"
     roles: ClassVar = {"instrument": ASSIGNMENT}
     needs_stack = True
-    has_row_effects = False
-    has_plain_regression = False
     refusals: ClassVar = {
-        **dict.fromkeys(("predict", "individual_effects", "effect_by", "best_linear", "policy"), NO_ROWS),
+        **dict.fromkeys(OF_ROW_EFFECTS, NO_ROWS),
+        **dict.fromkeys(("regression", "ratios", "subgroup_ratios"), "An instrument gives only a difference."),
         "heterogeneity": f"{NO_ROWS} subgroups() gives that effect by any column.",
         **dict.fromkeys(("curve", "shift", "contrast"), "An instrument gives one effect or slope. See `effects`."),
         "sensitivity": "The effect is zero just when the instrument's own effect is. For its sensitivity to a "
@@ -102,9 +95,6 @@ class Instrumented(CrossSection):
         from deconfound.designs.instrument.estimator import fit_instrument
 
         return fit_instrument(study, stack, n_jobs)
-
-    def arguments(self) -> dict[str, Any]:
-        return super().arguments() if self.has_compliers else super().arguments() | {"estimand": "ate"}
 
     def described_as(self, other: Answer) -> Answer:
         unadjusted = {name: other.record[name] for name in ("crude", "as_treated")}
@@ -206,8 +196,7 @@ class Instrumented(CrossSection):
     def subgroups(self, name: str, values: Column | None = None) -> Table:
         if values is None and plain(name) == plain(self.treatment.name):
             raise DeconfoundError("Subgroups must be fixed before the instrument, so not by the treatment.")
-        table = super().subgroups(name, values)
-        return replace(table, frame=table.frame.drop(columns=table.frame.filter(like="ratio").columns))
+        return super().subgroups(name, values)
 
     def subgroup_contrasts(self, codes: np.ndarray, *, ratios: bool) -> Iterator[Within]:
         projections = [on_subgroups(scores, codes) for scores in self.analysis.by_row("subgroups()").record]
@@ -227,129 +216,27 @@ class Instrumented(CrossSection):
         if moved.any():
             yield Within("difference", self._arm, groups[moved], quotients(outcome, treatment), lines)
 
-    def sensitivity(self, **strength: Any) -> Table:
-        raise self.refusal("sensitivity")
-
-    def heterogeneity(self) -> Table:
-        raise self.refusal("heterogeneity")
-
-    def contrast(self, a: Any, b: Any) -> Table:
-        raise self.refusal("contrast")
-
-    def refute(self) -> Table:
-        raise self.refusal("refute")
-
-    # The words
-
-    def kind_of_study(self) -> str:
-        return "experiment with an instrument" if self.randomised else "instrumental-variable study"
-
-    def cause(self) -> str:
-        return named(self.outline, self.treatment.name)
-
-    def population(self) -> str:
-        if self.has_compliers:
-            return COMPLIERS[self.spec.estimand]
-        return "on average over the changes that the instrument brings about"
-
-    def effect_label(self) -> str:
-        if self.treatment.levels:
-            return super().effect_label()
-        unit = ", percentage points" if form_of(self.analysis) else ""
-        return f"Change in {quantity_of(self.outline)} per unit of {self.cause()}{unit}"
-
-    def headline(self) -> list[str]:
-        return [" ".join(presentation.sentences(self.analysis, self.confidence_set(), self.strength))]
-
-    def proviso(self) -> str:
-        instrument = treatment_of(self.outline)
-        chance = "was assigned at random" if self.randomised else "is as good as random given the covariates"
-        return (
-            f"This is a causal effect only if {instrument} {chance}, affects the outcome only through {self.cause()}, "
-            "and moves nobody the opposite way."
-        )
-
-    def identification(self) -> list[str]:
-        instrument = treatment_of(self.outline)
-        outcome = outcome_of(self.outline)
-        if self.randomised:
-            independence = f"Randomisation: {instrument} was assigned at random, with the stated chances."
-        else:
-            independence = (
-                f"Independence: every common cause of the instrument, {instrument}, and of {self.cause()} or {outcome} "
-                "is among the covariates, and the covariates leave the instrument to chance. The treatment itself may "
-                "be confounded."
-            )
-        lines = [
-            independence,
-            f"Exclusion: {instrument} affects {outcome} only through {self.cause()}. The data cannot confirm this.",
-            f"Monotonicity: {instrument} moves {self.cause()} in the same direction for everyone whom it moves.",
-            f"Relevance: {instrument} does move {self.cause()}. The interval holds however weakly it does.",
-        ]
-        if not self.has_compliers:
-            lines.append("If the effect differs between rows or doses, the slope is a weighted average of its values.")
-        return lines
-
-    def missing_at_random(self) -> str:
-        return (
-            "Whether the outcome is missing depends only on the covariates and the instrument, and not on the "
-            "treatment received."
-        )
-
-    def what_happened(self) -> list[str]:
-        return presentation.who_had_what(self.analysis)
-
-    def target(self, outcomes: str) -> str:
-        return f"the effect of {self.cause()} on {outcomes}, {self.population()}"
-
-    def aim(self, outcomes: str) -> str:
-        instrument = f"{'the randomised ' if self.randomised else ''}{treatment_of(self.outline)}"
-        assuming = (
-            "That assumes that the instrument is independent of unmeasured causes, affects the outcome only through "
-            "the treatment, and moves the treatment in one direction (Imbens and Angrist 1994)."
-        )
-        target = f"Using {instrument} as an instrument, we estimated {self.target(outcomes)}."
-        return f"{target} {assuming} {methods.adjusted_for(self.outline)}"
-
-    def for_authors(self) -> list[str]:
-        return [*super().for_authors(), "Why the instrument has no path to the outcome but through the treatment."]
-
-    # The summary and the report
-
-    def details(self) -> dict[str, Any]:
-        pieces = pd.DataFrame(self.confidence_set(), columns=["low", "high"])
-        kind = "discrete" if self.treatment.levels else "continuous"
-        return super().details() | {"treatment_type": kind, "confidence_set": pieces, "first_stage_f": self.strength}
-
-    def results(self) -> list[Block]:
-        return parts.cautioned(
-            self.analysis, [presentation.table2(self.analysis, self.confidence_set(), self.strength)]
-        )
-
 
 class Instrument(Instrumented, Arms):
     """One with two values."""
 
+    account_type = InstrumentAccount
 
-def _of_the_instrument(findings: list[Finding]) -> list[Finding]:
-    """In place of those that speak of a dose."""
-    renamed = {"largest_correlation": "instrument_correlation", "balance_checked": "instrument_balance_checked"}
-    return [replace(each, code=renamed.get(each.code, each.code)) for each in findings]
+
+class ByAmountOfInstrument(ByDose):
+    largest_imbalance = "instrument_correlation"
+    amount = "instrument"
+
+    def balance_checked(self, largest: float) -> Finding:
+        return replace(super().balance_checked(largest), code="instrument_balance_checked")
 
 
 class ContinuousInstrument(Instrumented):
-    def balance(self) -> Table:
-        table = super().balance()
-        return replace(table, findings=_of_the_instrument(table.findings))
-
-    def further_steps(self, shown: set[str]) -> list[Finding]:
-        return _of_the_instrument(super().further_steps(shown))
+    exposure_type = ByAmountOfInstrument
+    account_type = ContinuousInstrumentAccount
 
     def overlap(self) -> Table:
         return presentation.instrument_left(self.analysis)
 
     def saved_questions(self) -> Iterable[Callable[[Analysis], object]]:
         return (presentation.instrument_left, *super().saved_questions())
-
-    def overlap_blocks(self) -> list[Block]:
-        return []

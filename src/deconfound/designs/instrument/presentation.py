@@ -59,7 +59,7 @@ def _effect(analysis: Analysis, line: Line, pieces: Pieces) -> list[str]:
         return sentences
     unit = " percentage points" if form else ""
     return [
-        f"The effect of {analysis.design.cause()} on {'the ' if form else ''}{quantity_of(outline)} is unbounded by "
+        f"The effect of {analysis.account.cause()} on {'the ' if form else ''}{quantity_of(outline)} is unbounded by "
         f"these data, because the instrument is too weak: the {percent(outline.spec.level)} confidence set holds "
         f"{set_in_words(pieces, line, form)}{unit if len(pieces) > 1 else ''}.",
         f"The point estimate, {figures_of(line, form)[0]}{unit}, should not be relied on.",
@@ -75,7 +75,7 @@ def sentences(analysis: Analysis, pieces: Pieces, strength: float) -> list[str]:
         return f"{value}{' points' if form else ''} ({low} to {high})"
 
     treatment = outline.own["treatment"]
-    moved = analysis.design.cause()
+    moved = analysis.account.cause()
     if treatment.levels:
         moved = f"the chance of {moved} = {treatment.levels[treatment.order[1]]}"
     outcome = f"the {quantity_of(outline)}" if form_of(analysis) else quantity_of(outline)
@@ -106,7 +106,7 @@ def who_had_what(analysis: Analysis) -> list[str]:
     received = f"compares {against(treatment).replace(' vs ', ' with ')}" if treatment.levels else "is an amount"
     return [
         f"The instrument {treatment_named(outline)} {kind}.",
-        f"The treatment {analysis.design.cause()} {received}.",
+        f"The treatment {analysis.account.cause()} {received}.",
     ]
 
 
@@ -127,7 +127,7 @@ def table2(analysis: Analysis, pieces: Pieces, strength: float) -> Sheet:
     outline = analysis.outline
     table = analysis.table("table2")
     crude, adjusted = (table[table["analysis"] == name].to_dict("records") for name in ("crude", "adjusted"))
-    treatment = analysis.design.cause()
+    treatment = analysis.account.cause()
     instrument = treatment_of(outline)
     names = [
         adjusted[0]["contrast"].partition(":")[0].capitalize(),
@@ -144,7 +144,7 @@ def table2(analysis: Analysis, pieces: Pieces, strength: float) -> Sheet:
     rows.append(Row([name, with_interval(naive, forms[0]), "", ""]))
     level = percent(outline.spec.level)
     notes = {
-        f"Adjusted: the {analysis.provenance.kind} estimate, {analysis.design.population()}.": True,
+        f"Adjusted: the {analysis.provenance.kind} estimate, {analysis.account.population()}.": True,
         "Crude: with no covariates, which makes the first line two-stage least squares.": True,
         "The first line is the ratio of the third to the second. Its interval and p-value are Anderson and Rubin's, "
         f"and hold however weak the instrument is. This one has {_f_statistic(strength)}.": True,

@@ -7,13 +7,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from deconfound.analysis import Analysis
 from deconfound.designs.arms.design import Arms
 from deconfound.designs.cross_section import CrossSection
-from deconfound.designs.crude import crude
 from deconfound.designs.dose.design import Dose
+from deconfound.designs.longitudinal.auxiliary_account import ArmsWithAuxiliariesAccount, DoseWithAuxiliariesAccount
 from deconfound.errors import DeconfoundError
 from deconfound.findings import Finding, finding
 from deconfound.fit import Fit
-from deconfound.report.names import named
-from deconfound.report.phrases import series
 from deconfound.study.spec import PREDICTORS, Spec
 from deconfound.study.study import Study
 
@@ -55,7 +53,7 @@ class WithAuxiliaries(CrossSection):
         y, step, findings = pseudo_outcome(study, stack, n_jobs)
         fit = super().fit(replace(study, rows=replace(rows, y=y, own={})), stack, n_jobs)
         record = fit.answer.record | {COMPLETION: (step, findings)}
-        answer = replace(fit.answer, crude=crude(study.outline, rows), record=record)
+        answer = replace(fit.answer, crude=cls.exposure_type(study.outline).crude(rows), record=record)
         return replace(fit, answer=answer).showing(pseudo_outcome=y)
 
     @classmethod
@@ -88,14 +86,10 @@ class WithAuxiliaries(CrossSection):
             for each in super().cautions()
         ]
 
-    def missing_at_random(self) -> str:
-        names = series([named(self.outline, name) for name in self.spec.own_roles["auxiliary"].columns])
-        return f"Whether the outcome is missing depends only on the covariates, the treatment and {names}."
-
 
 class ArmsWithAuxiliaries(WithAuxiliaries, Arms):
-    pass
+    account_type = ArmsWithAuxiliariesAccount
 
 
 class DoseWithAuxiliaries(WithAuxiliaries, Dose):
-    pass
+    account_type = DoseWithAuxiliariesAccount

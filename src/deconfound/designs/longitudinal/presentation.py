@@ -17,7 +17,6 @@ from deconfound.report import flow, parts
 from deconfound.report.baseline import baseline
 from deconfound.report.blocks import Block, Items, Row, Sheet, footnote
 from deconfound.report.names import (
-    contrast_of,
     event_of,
     form_of,
     moment_of,
@@ -149,7 +148,7 @@ def _table2(analysis: Analysis) -> Sheet:
             Row([outline.treatment.levels[k], *cells[quantity, k].figures], "sub") for k in outline.treatment.order
         ]
     for arm in analysis.contrasts:
-        rows.append(Row([contrast_of(analysis, arm)], "head"))
+        rows.append(Row([analysis.exposure.contrast_name(arm)], "head"))
         own = [each for (measure, which), each in cells.items() if which == arm and measure not in quantities]
         rows += [Row([each.name, *each.figures], "sub") for each in own]
     level = percent(outline.spec.level)
@@ -159,7 +158,7 @@ def _table2(analysis: Analysis) -> Sheet:
         "Crude: among those who follow it, until they stop, with no adjustment.": True,
         "The contrasts' intervals and p-values are simultaneous over the strategies.": len(analysis.contrasts) > 1,
     }
-    title = f"Effect of {analysis.design.cause()} on {outcome_of(outline)}"
+    title = f"Effect of {analysis.account.cause()} on {outcome_of(outline)}"
     header = ["", f"Crude\n({level} CI)", f"Adjusted\n({level} CI)", "p"]
     return Sheet("table2", title, for_users(analysis.table("table2")), header, rows, footnote(notes))
 

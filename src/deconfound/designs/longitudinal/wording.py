@@ -191,3 +191,8 @@ TERMS = {
     "projection on the predicted hazard": "the risks by times before the horizon are regressed on two of the stack's "
     f"predictions, so that a period costs one fit of the stack, and not one for each later time.{OWN}",
 }
+
+ELSEWHERE = dict.fromkeys(
+    ("adherence", "natural_course"),
+    "Only a study of histories, from deconfound.longitudinal, has strategies to follow.",
+)

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 
 from deconfound import tasks
 from deconfound.designs.arms.estimator import refuse_separation
-from deconfound.designs.crude import crude
+from deconfound.designs.arms.exposure import ByArm
 from deconfound.designs.matching.correction import linear_trends
 from deconfound.designs.matching.embedding import fit_space, quick_propensity
 from deconfound.designs.matching.individual import imputed, share_that_holds
@@ -234,7 +234,7 @@ def _estimate(method: Matching, study: Study, n_jobs: int | None) -> Fit:
     )
     answer = Answer(
         means=[_means(error, offset, control, binary=binary)],
-        crude=crude(study.outline, rows),
+        crude=ByArm(study.outline).crude(rows),
         steps=_steps(method, by_model=offset.model is not None, linear=linear) + design_steps(study),
         findings=offset.findings + _shortfalls(method, pairs, study.outline.spec.estimand),
     )

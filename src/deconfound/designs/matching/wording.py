@@ -37,3 +37,5 @@ REFERENCES = {
     "Abadie and Imbens 2012": "Abadie A, Imbens GW (2012). A martingale representation for matching estimators. "
     "Journal of the American Statistical Association 107:833-843.",
 }
+
+ELSEWHERE = dict.fromkeys(("matches", "unmatched"), "Only matching methods have matches.")

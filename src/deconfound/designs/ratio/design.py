@@ -9,7 +9,9 @@ import pandas as pd
 
 from deconfound.analysis import Analysis, Table, remembered
 from deconfound.designs.arms.design import FEWEST_EVENTS, Arms
+from deconfound.designs.base import OF_ROW_EFFECTS
 from deconfound.designs.ratio import units
+from deconfound.designs.ratio.account import RatioAccount
 from deconfound.diagnostics import benchmarks, sensitivity
 from deconfound.diagnostics.comparison import tally
 from deconfound.diagnostics.subgroups import Within, on_subgroups
@@ -22,7 +24,6 @@ from deconfound.inference.ratios import quotients
 from deconfound.io.names import plain
 from deconfound.io.parsing import Column
 from deconfound.report.names import named
-from deconfound.report.numbers import with_interval
 from deconfound.study.roles import Variable
 from deconfound.study.spec import TOTAL, Spec, as_names
 from deconfound.study.structure import nested
@@ -45,13 +46,13 @@ def _noting(study: Study, note: Finding) -> Study:
 
 class Ratio(Arms):
     subject = "a ratio of totals (per=)"
+    account_type = RatioAccount
     roles: ClassVar = {"per": TOTAL}
     needs_stack = True
-    has_row_effects = False
-    has_plain_regression = False
-    refusals: ClassVar = dict.fromkeys(
-        ("predict", "individual_effects", "effect_by", "best_linear", "policy", "heterogeneity"), NO_ROWS
-    )
+    refusals: ClassVar = {
+        **dict.fromkeys((*OF_ROW_EFFECTS, "heterogeneity"), NO_ROWS),
+        "regression": "A plain regression gives no ratio of totals.",
+    }
 
     @classmethod
     def spec_of(cls, arguments: dict[str, Any]) -> Spec:
@@ -119,7 +120,7 @@ class Ratio(Arms):
 
     @property
     def by_cluster(self) -> bool:
-        return any(step.code == "totals_modelled" and step.facts["clusters"] for step in self.answer.steps)
+        return self.answer.record["by_cluster"]
 
     @property
     def weighted(self) -> bool:
@@ -178,40 +179,9 @@ class Ratio(Arms):
             rates = replace(rates, values=self.answer.record["pooled"] + rates.values)
             yield from _compared(rates, arm, groups[exposed], ratios=ratios)
 
-    def heterogeneity(self) -> Table:
-        raise self.refusal("heterogeneity")
-
     def saved_questions(self) -> Iterator[Callable[[Analysis], object]]:
         yield from super().saved_questions()
         yield from (few_events, sensitivity.bias_bounds, benchmarks.benchmarks)
-
-    # The words
-
-    def population(self) -> str:
-        return f"as a ratio of totals, {super().population().removeprefix('on average ')}"
-
-    def sentences(self, arm: int, line: dict[Any, Any]) -> list[str]:
-        sentences = super().sentences(arm, line)
-        ratios = self.analysis.table("ratios")
-        if not self.randomised and len(ratios):
-            [ratio] = ratios[ratios["arm"] == arm].to_dict("records")
-            sentences.append(f"The adjusted rate ratio is {with_interval(ratio, 'ratio')}.")
-        return sentences
-
-    def measure_format(self, measure: str) -> tuple[str, str, float]:
-        if measure in ("numerator", "denominator"):
-            return "", f": mean {self.outline.own[measure].name} in a {'cluster' if self.by_cluster else 'row'}", 1
-        return super().measure_format(measure)
-
-    def assumptions(self) -> list[str]:
-        units = "clusters" if self.by_cluster else "rows"
-        return [
-            *super().assumptions(),
-            f"The treatment may change both totals, but not which {units} are in the table.",
-        ]
-
-    def table2_notes(self) -> list[str]:
-        return [*super().table2_notes(), "A rate is the mean of the numerator over the mean of the denominator."]
 
 
 def _compared(rates: Estimates, arm: int, groups: np.ndarray, *, ratios: bool) -> Iterator[Within]:

@@ -85,6 +85,6 @@ def fit_ratio(study: Study, stack: Stack, n_jobs: int | None) -> Fit:
         means=_means(numerators, exposure.arms, rates, control),
         crude=crude[0],
         steps=[finding("totals_modelled", clusters=SIZE in rows.own), *fit.answer.steps, finding("rates_divided")],
-        record={"crude": crude, "pooled": float(pooled)},
+        record={"crude": crude, "pooled": float(pooled), "by_cluster": SIZE in rows.own},
     )
     return replace(fit, answer=answer, by_row=by_row)

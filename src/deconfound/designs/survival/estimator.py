@@ -16,8 +16,8 @@ import pandas as pd
 from deconfound.designs import grouped
 from deconfound.designs.arms.aipw import AIPW, effective_sizes
 from deconfound.designs.arms.estimator import corrected, fit_of
-from deconfound.designs.crude import crude
 from deconfound.designs.dose.estimator import fit_dose
+from deconfound.designs.dose.exposure import ByDose
 from deconfound.designs.survival.curves import adjusted_incidence, crude_incidence
 from deconfound.designs.survival.follow_up import at_risk, crude_sizes, endings, share_known
 from deconfound.designs.survival.frailty import with_frailties
@@ -194,7 +194,7 @@ def fit_survival(study: Study, stack: Stack, n_jobs: int | None) -> Fit:
         fit = fit_dose(uncensored, nuisance, n_jobs)
         alike = [each.alike(len(rows.t)) for each in nuisance.hazards.fits]
         _, unadjusted = _at_horizon(study, timeline, alike)
-        answer = replace(fit.answer, crude=crude(study.outline, unadjusted))
+        answer = replace(fit.answer, crude=ByDose(study.outline).crude(unadjusted))
 
     findings = _censoring_support(study, fit.rows.scores.population, last) + answer.findings
     follow_up = endings(rows, study.outline.treatment, timeline.grid[-1])

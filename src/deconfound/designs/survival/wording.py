@@ -77,3 +77,5 @@ REFERENCES = {
     "39:1199-1236.",
 }
 FILES = ("survival", "survival_crude", "follow_up")
+
+ELSEWHERE = {"survival": "This is no survival study. For one, estimate with time=... and horizon=..."}

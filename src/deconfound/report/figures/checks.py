@@ -21,7 +21,7 @@ from deconfound.report.figures.canvas import (
     legend,
     percentages,
 )
-from deconfound.report.names import effect_of, factor_of, relabelled, treatment_of
+from deconfound.report.names import effect_of, factor_of, relabelled
 from deconfound.report.numbers import percent
 
 MOST_LINES = 25
@@ -47,7 +47,7 @@ def love_plot(analysis: Analysis) -> Figure:
     labels = (relabelled(outline, name) for name in names)  # a level, at the end, matters most
     axes.set_yticks(range(len(names)), [label(n if len(n) <= 36 else f"{n[:17]}…{n[-18:]}", 40, 1) for n in labels])
     axes.set_ylim(-0.7, len(names) - 0.3)
-    measure = "Standardised difference" if outline.treatment.levels else f"Correlation with {treatment_of(outline)}"
+    measure = analysis.exposure.imbalance_label()
     some = f"\n(the {len(names)} least balanced of {len(size):,})" if len(size) > len(names) else ""
     axes.set_xlabel(label(measure, 36) + some)
     legend(figure, handles, ["before adjustment", "after"])

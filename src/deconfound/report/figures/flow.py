@@ -19,7 +19,7 @@ ABREAST = 3  # more arms than this stand one under another
 
 
 def flow_diagram(analysis: Analysis, events: bool = True) -> Figure:
-    table = analysis.design.flow(events=events)
+    table = analysis.account.flow(events=events)
     figure = Plot()
     axes = figure.add_axes((0, 0, 1, 1))
 

@@ -15,7 +15,7 @@ from deconfound.analysis import Analysis, NotApplicable
 from deconfound.family import Family
 from deconfound.report.blocks import MINUS
 from deconfound.report.figures.canvas import BLUE, GREY, ORANGE, SMALL, WIDTH, canvas, label
-from deconfound.report.names import contrast_of, effect_of, event_of, factor_of, form_of, named, quantity_of
+from deconfound.report.names import effect_of, event_of, factor_of, form_of, named, quantity_of
 from deconfound.report.numbers import percent, with_interval
 from deconfound.report.results import ANALYSES
 from deconfound.report.subgroups import ratio_of
@@ -125,8 +125,8 @@ def effects(analysis: Analysis) -> Figure:
     lines = []
     for contrast in analysis.effects()["contrast"][: len(analysis.contrasts)]:
         own = table[table["contrast"] == contrast].to_dict("records")
-        if "arm" in table and analysis.outline.treatment.levels:
-            lines.append(Line(contrast_of(analysis, own[0]["arm"])))
+        if "arm" in table and (name := analysis.exposure.contrast_name(own[0]["arm"])):
+            lines.append(Line(name))
         for each in own:
             name = ANALYSES.get(each["analysis"], each["analysis"].capitalize())
             lines.append(Line(name, each, faint=each["analysis"] != "adjusted"))

@@ -8,6 +8,7 @@ They come from the modules here, and from each design's `wording.py`. Such a mod
     CONCERNS    the codes of checks' findings that belong on the report's first screen
     REFERENCES  works, by the words that cite them
     TERMS       definitions for the report's appendix, by the words of the methods that need one
+    ELSEWHERE   by a question that only this design answers, what to tell one who asks another
     FILES       the names of a design's own tables and figures, by which `--out` knows an earlier run's files
 
 Templates have some formats of their own: `:list` quotes names, `:names` joins them unquoted, `:series` does so with
@@ -50,7 +51,7 @@ def modules() -> list[ModuleType]:
 
 @cache
 def gathered(name: str) -> dict[str, Any]:
-    """All the modules' WORDS, ALARMS, REFERENCES or TERMS."""
+    """All the modules' WORDS, ALARMS, REFERENCES, TERMS or ELSEWHERE."""
     return {key: entry for module in modules() for key, entry in getattr(module, name, {}).items()}
 
 
