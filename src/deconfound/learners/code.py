@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import chdtri, expit, logit
 
 from deconfound import tasks
+from deconfound.learners.eigenmap import Eigenmap
 from deconfound.learners.scaling import row_blocks
 from deconfound.records import saved_as
 
@@ -100,6 +101,7 @@ class Code:
     loadings: np.ndarray  # (column, cause)
     dispersion: np.ndarray
     scale: np.ndarray  # of each cause, so that distances between codes go as those between the rows that they generate
+    eigenmap: Eigenmap | None = None  # whose coordinates follow the causes
 
     @classmethod
     def learn(cls, x: np.ndarray, columns: np.ndarray) -> Self | None:
@@ -128,6 +130,14 @@ class Code:
             code = code._refitted(values, z)
             z = code._modes(code._statistics(values), z, steps=1)
         return replace(code._refitted(values, _whitened(z))._aligned(), columns=columns[order])
+
+    def with_kinds(self, x: np.ndarray) -> Self:
+        """With an eigenmap, if these rows' codes lie in clumps."""
+        return replace(self, eigenmap=Eigenmap.learn(self(x)))
+
+    @property
+    def size(self) -> int:
+        return len(self.scale) + (self.eigenmap.coordinates.shape[1] if self.eigenmap else 0)
 
     @cached_property
     def _ends(self) -> np.ndarray:
@@ -229,15 +239,18 @@ class Code:
         known, code = self._last[0]
         if not np.array_equal(known, statistics):
             code = self._modes(statistics, np.zeros_like(statistics), MOST_STEPS) * self.scale
+            if self.eigenmap:
+                code = np.hstack([code, self.eigenmap(code)])
             self._last[0] = (statistics, code)
         return code
 
     def slopes(self, width: int) -> np.ndarray:
-        """(column of the matrix, cause): the encoder's derivatives at the average row."""
+        """(column of the matrix, cause): the encoder's derivatives at the average row. Within a kind, the eigenmap has
+        none."""
         slopes = np.zeros((width, len(self.scale)))
         precision = self._information()[1] + np.eye(len(self.scale))
         slopes[self.columns] = self._weighted / self.unit[:, None] @ np.linalg.inv(precision) * self.scale
-        return slopes
+        return np.pad(slopes, ((0, 0), (0, self.size - len(self.scale))))
 
     def unexplained(self, rows: int) -> np.ndarray:
         """The columns whose loadings, learned from so many rows, are no larger than chance would make them.

@@ -68,7 +68,7 @@ class Features:
         bear most on them, or else the code and the columns that bear on them beyond it.
         """
         seen = self(x)
-        size = len(self.code.scale) if self.code else 0
+        size = self.code.size if self.code else 0
         sources = [-1] * size + self.sources(list(range(x.shape[1])))
         wanted = _varying(seen)[: len(sources)]
         if columns is not None:

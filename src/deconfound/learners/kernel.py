@@ -13,7 +13,7 @@ from scipy.linalg import eigh, orth
 
 from deconfound import tasks
 from deconfound.learners import ridge
-from deconfound.learners.matern import landmark_kernel, matern
+from deconfound.learners.landmarks import landmark_kernel, matern
 
 PILOT_LANDMARKS = 150
 PENALTIES = np.logspace(-5, 4, 28)[:, None]  # the noise's variance over the process's

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import expit
 
 from deconfound.learners import patterns
-from deconfound.learners.matern import landmark_kernel, matern
+from deconfound.learners.landmarks import landmark_kernel, landmarks_among, matern
 from deconfound.learners.sample import Task
 from deconfound.learners.splines import Splines
 from deconfound.records import saved_as
@@ -26,7 +26,6 @@ ROWS_PER_PRODUCT = 20  # so that products add at most a twentieth to the noise
 LANDMARKS_PER_FREEDOM = 4
 MOST_LANDMARKS = 800  # a budget: the time goes as their square
 SATURATED = 0.7  # of the pilot's landmarks: with more degrees of freedom than that, it was short of them
-ROWS_PER_LANDMARK = 5  # each is the mean of so many rows, so that a saved model holds no one's values
 SEARCHED_FREEDOM = 5  # that a term counts for, since it was picked from many
 LEAST_FREEDOM = 0.2  # for each product; with less, they are mostly noise and are left out
 LEAST_EVIDENCE = 10  # for the process to be kept: about what picking the best metric finds in noise
@@ -143,17 +142,14 @@ class _Trial:
 
 
 def _landmarks(z: np.ndarray, pilot: "Pilot") -> np.ndarray:
-    """Spread over the rows as k-means++ spreads its seeds, and as many as the pilot's degrees of freedom call for."""
-    from sklearn.cluster import kmeans_plusplus
-
+    """As many as the pilot's degrees of freedom call for."""
     from deconfound.learners.kernel import PILOT_LANDMARKS
 
     if pilot.evidence < LEAST_EVIDENCE:
         return z[:0]
     saturated = pilot.freedom > SATURATED * PILOT_LANDMARKS
     count = MOST_LANDMARKS if saturated else max(int(LANDMARKS_PER_FREEDOM * pilot.freedom), PILOT_LANDMARKS // 2)
-    seeds = kmeans_plusplus(z, min(count, len(z) // 3), random_state=0, n_local_trials=1)[0]
-    return z[patterns.nearest(seeds, z, ROWS_PER_LANDMARK)].mean(1)
+    return landmarks_among(z, min(count, len(z) // 3))
 
 
 def _process_features(z: np.ndarray, landmarks: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

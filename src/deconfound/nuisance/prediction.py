@@ -62,7 +62,12 @@ def encoded(problem: Problem, columns: Sequence[int] | None = None) -> Problem |
     """
     count, width = problem.matrix.shape
     x = problem.matrix.take(np.random.default_rng(0).permutation(count)[: learning_rows(width)])
-    [code] = tasks.run("Learning the code", [lambda: Code.learn(x, problem.measured(columns))], 1)
+
+    def learn() -> Code | None:
+        code = Code.learn(x, problem.measured(columns))
+        return code and code.with_kinds(x)
+
+    [code] = tasks.run("Learning the code", [learn], 1)
     return None if code is None else replace(problem, features=replace(problem.features, code=code))
 
 

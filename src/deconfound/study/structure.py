@@ -142,13 +142,24 @@ def _evidence(candidate: Candidate, residuals: Residuals) -> float:
         squares = np.bincount(candidate.values, (residual - means[candidate.values]) ** 2)
         # The means' variances. A level's own noise counts where it is the larger, as it often is at a scale's ends.
         errors = np.maximum(squares / (candidate.counts + 2), noise[best]) / candidate.counts
-        if spent > MANY_LEVELS and not _jagged(means, errors):
+        if spent > MANY_LEVELS and not (_jagged(means, errors) and _beats_own_noise(candidate, squares, gained[best] / df)):
             return 0.0
         robust = np.sum((means - curve[:, best]) ** 2 / errors) / df
         # In a large table any bend is significant, so the levels must also explain 1%.
         if spent <= MANY_LEVELS and (fdtrc(df, rows - spent, robust) > CHANCE["numbers"] or df * robust < 0.01 * rows):
             return 0.0
     return float((ratio - 1) * np.sqrt(df / 2))
+
+
+def _beats_own_noise(candidate: Candidate, squares: np.ndarray, between: float) -> bool:
+    """The F test again, with the noise of all levels but the commonest. `squares` is each level's sum of them.
+
+    Most rows of a pixel or a gene's count are 0, and those may vary far less than the rest, whose levels are on trial.
+    """
+    others = np.arange(len(squares)) != candidate.counts.argmax()
+    df = (candidate.counts[others] - 1).sum()
+    noise = squares[others].sum() / max(df, 1) + 1e-12
+    return bool(fdtrc(others.sum(), df, between / noise) < CHANCE["numbers"])
 
 
 def _jagged(means: np.ndarray, errors: np.ndarray) -> bool:
