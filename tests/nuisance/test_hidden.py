@@ -9,7 +9,8 @@ import pytest
 from scipy.special import expit
 
 import deconfound as dc
-from deconfound.nuisance.shared_bias import shared_bias
+from deconfound.learners.eigenmap import Eigenmap
+from deconfound.nuisance.shared_bias import _Nearby, _nearby, _second_order
 from deconfound.nuisance.targets import Problem
 
 LINEAR = dc.Stack(["linear"], folds=2, repeats=1)
@@ -85,6 +86,47 @@ def test_what_a_cluster_shares_is_noise_and_not_bias():
     x = rng.normal(size=(40, 3))[cluster] + rng.normal(0, 0.01, (1200, 3))
     shared = rng.normal(size=40)[cluster]
     residual, treatment_residual = rng.normal(shared), rng.normal(shared)[:, None]
-    folds = (cluster % 2)[None]
-    assert not shared_bias(Problem.of_array(x, cluster=cluster), folds, residual, treatment_residual).findings
-    assert shared_bias(Problem.of_array(x), folds, residual, treatment_residual).allowance > 0.5
+
+    def p_value(clusters):
+        rows = Problem.of_array(x, cluster=clusters).rows
+        index = rng.permutation(1200)
+        nearby = _Nearby(index, _nearby(rows, index, x[index], residual, 60))
+        return _second_order(rows, nearby, treatment_residual).p_all_zero()
+
+    assert p_value(cluster) > 0.01
+    assert p_value(None) < 1e-6
+
+
+def test_the_second_order_term_is_that_of_a_regression_without_each_row():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(200, 2))
+    residual = rng.normal(np.sin(2 * x[:, 0]))
+    residual -= residual.mean()
+    places = x / np.sqrt(x.var(0).sum())
+    distances = np.linalg.norm(places[:, None] - places[:8], axis=2)
+    basis = (1 + distances) * np.exp(-distances)
+    basis -= basis.mean(0)
+    refits = [basis[i] @ np.linalg.lstsq(np.delete(basis, i, 0), np.delete(residual, i))[0] for i in range(200)]
+    found = _nearby(Problem.of_array(x).rows, np.arange(200), x, residual, 8)
+    np.testing.assert_allclose(found, refits, atol=2e-3)
+
+
+def test_an_eigenmap_tells_curved_kinds_apart_and_is_not_made_of_normal_causes():
+    rng = np.random.default_rng(0)
+    kind = rng.integers(2, size=1400)
+    angle = rng.uniform(0, 2 * np.pi, 1400)
+    circle = np.c_[np.cos(angle), np.sin(angle), np.cos(2 * angle), np.sin(2 * angle)]
+    rings = np.float32(rng.normal((1 + kind)[:, None] * circle, 0.1))
+    eigenmap = Eigenmap.learn(rings[:1000])
+    assert abs(np.corrcoef(eigenmap(rings[1000:])[:, 0], kind[1000:])[0, 1]) > 0.99  # in rows that it never saw
+    assert Eigenmap.learn(np.float32(rng.normal(size=(1000, 6)))) is None
+
+
+def test_a_sparse_count_is_not_taken_for_groups_because_its_zeros_vary_less():
+    rng = np.random.default_rng(0)
+    pixel = rng.integers(1, 256, 4000) * (rng.random(4000) < 0.15)
+    t = rng.binomial(1, 0.5, 4000)
+    data = pd.DataFrame({"x": pixel, "t": t, "y": rng.normal(t, 1 + (pixel > 0))})
+    assert not estimate(data, LINEAR)._analysis.outline.encoding.groupings
+    data["y"] += rng.normal(0, 3, 256)[pixel]
+    assert estimate(data, LINEAR)._analysis.outline.encoding.groupings

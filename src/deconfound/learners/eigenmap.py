@@ -18,12 +18,13 @@ from deconfound.records import saved_as
 NEIGHBOURS = 10  # from 6 to 20 did alike on digits, images and cells
 COORDINATES = 24  # 12 left a tenth more of a kind's effect unexplained, and 48 no less
 FEWEST_ROWS = 300  # so that each coordinate has a dozen
+FEWEST_CAUSES = 4  # in fewer dimensions, learners trace the borders themselves
 MOST_ROWS = 12_000  # a budget: finding their neighbours takes time as the square
 MOST_LANDMARKS = 1500  # likewise
-# The leading eigenvectors' roughness on the graph, over that of the smoothest linear functions. Normal causes and a
-# smooth surface give 0.75 to 0.9, and digits, images, cells and sentences 0.1 to 0.5.
-CLUMPED = 0.6
-LEADING = 5
+# The eigenvectors' least roughness on the graph, over that of the smoothest linear function. Normal causes and a
+# smooth surface give 0.75 to 0.9, and digits, images, cells and sentences 0.05 to 0.4.
+CLUMPED = 0.5
+SMOOTHEST = 5  # coordinates that are about as large as each other
 RIDGE = 0.1  # a tenth of a row for each landmark, since two landmarks may share all their rows
 BLOCK_CELLS = 4000  # of a code, whose distances to the landmarks then stay in the processor's cache
 
@@ -40,15 +41,16 @@ class Eigenmap:
     @classmethod
     def learn(cls, code: np.ndarray) -> Self | None:
         """From rows in random order. None unless they lie in clumps."""
-        if len(code) < FEWEST_ROWS:
+        if len(code) < FEWEST_ROWS or code.shape[1] < FEWEST_CAUSES:
             return None
         code = code[:MOST_ROWS]
         graph = _neighbour_graph(code)
         roughness, vectors = _smoothest_functions(graph)
-        if roughness[:LEADING].sum() > CLUMPED * _roughness_of_lines(graph, code)[:LEADING].sum():
+        links = graph.sign()  # unweighted, since eigenvectors fit the weights' accidents
+        if _least_roughness(links, vectors) > CLUMPED * _least_roughness(links, code):
             return None
         # As for commute times, but a clump that the graph barely joins to the rest must not dwarf the others.
-        vectors /= vectors.std(0) * np.sqrt(roughness + roughness[LEADING])
+        vectors /= vectors.std(0) * np.sqrt(roughness + roughness[SMOOTHEST])
         vectors /= vectors[:, 0].std()
 
         landmarks = landmarks_among(code, min(len(code) // ROWS_PER_LANDMARK, MOST_LANDMARKS))
@@ -83,18 +85,22 @@ def _neighbour_graph(code: np.ndarray) -> sparse.csr_array:
 
 def _smoothest_functions(graph: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
     """The least roughness f'(D - W)f / f'Df of functions on the graph, and those functions, but for the constant."""
-    from scipy.sparse.linalg import eigsh
+    from scipy.sparse.linalg import aslinearoperator, eigsh
 
-    scaling = sparse.diags_array(graph.sum(1) ** -0.5)
-    start = np.random.default_rng(0).standard_normal(graph.shape[0])
-    sizes, vectors = eigsh(scaling @ graph @ scaling, COORDINATES + 1, which="LA", tol=1e-3, v0=start)
-    return (1 - sizes[-2::-1]).clip(1e-6), scaling @ vectors[:, -2::-1]
+    root = np.sqrt(graph.sum(1))
+    scaling = sparse.diags_array(1 / root)
+    # The constant is taken out first. If the graph is in pieces, other functions are just as smooth.
+    constant = aslinearoperator(root[:, None] / np.linalg.norm(root))
+    operator = aslinearoperator(scaling @ graph @ scaling) - constant @ constant.T
+    start = np.random.default_rng(0).standard_normal(len(root))
+    sizes, vectors = eigsh(operator, COORDINATES, which="LA", tol=1e-3, v0=start)
+    return (1 - sizes[::-1]).clip(1e-6), scaling @ vectors[:, ::-1]
 
 
-def _roughness_of_lines(graph: sparse.csr_array, code: np.ndarray) -> np.ndarray:
-    """The same among linear functions of the code."""
+def _least_roughness(graph: sparse.csr_array, columns: np.ndarray) -> float:
+    """The same for the smoothest combination of these columns."""
     from scipy.linalg import orth
 
     degree = graph.sum(1)[:, None]
-    lines = orth((code - np.average(code, 0, degree[:, 0])) * np.sqrt(degree)) / np.sqrt(degree)
-    return 1 - np.linalg.eigvalsh(lines.T @ (graph @ lines))[::-1]
+    lines = orth((columns - np.average(columns, 0, degree[:, 0])) * np.sqrt(degree)) / np.sqrt(degree)
+    return float(1 - np.linalg.eigvalsh(lines.T @ (graph @ lines))[-1])

@@ -124,11 +124,10 @@ def _surface(x: np.ndarray, residual: np.ndarray, _: np.ndarray) -> Pattern:
     return Pattern(lambda new: means[binned(new, a) * bins + binned(new, b)], np.eye(x.shape[1])[:, [a, b]])
 
 
-def nearest(points: np.ndarray, among: np.ndarray, count: int, allowed: np.ndarray | None = None) -> np.ndarray:
+def _nearest(points: np.ndarray, among: np.ndarray, count: int) -> np.ndarray:
     """(point, neighbour): the number of the nearest row in each of `count` equal parts of the rows `among`.
 
     With those rows in random order, that is much like the `count` nearest of all, and ten times as quick to find.
-    `allowed` marks the pairs to prefer to all others.
     """
     count = min(count, len(among))
     size = len(among) // count
@@ -138,14 +137,12 @@ def nearest(points: np.ndarray, among: np.ndarray, count: int, allowed: np.ndarr
     for rows in (slice(first, first + NEAREST_ROWS) for first in range(0, len(points), NEAREST_ROWS)):
         nearness = points[rows] @ among.T
         nearness -= half_squares  # minus half the squared distance, but for the point's own part
-        if allowed is not None:
-            nearness[~allowed[rows, : len(among)]] = -np.inf
         found.append(nearness.reshape(-1, count, size).argmax(2))
     return np.concatenate(found) + size * np.arange(count)
 
 
 def _neighbourly(x: np.ndarray, residual: np.ndarray, _: np.ndarray) -> Pattern:
-    return Pattern(lambda new: residual[nearest(new, x[:NEIGHBOUR_ROWS], NEIGHBOURS)].mean(1), np.eye(x.shape[1]))
+    return Pattern(lambda new: residual[_nearest(new, x[:NEIGHBOUR_ROWS], NEIGHBOURS)].mean(1), np.eye(x.shape[1]))
 
 
 SCANS = {"line": _line, "quadratic": _quadratic, "cubic": _cubic, "surface": _surface, "neighbours": _neighbourly}

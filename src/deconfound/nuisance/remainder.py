@@ -43,18 +43,18 @@ class Remainder:
         return cls(problem, index, unit % 2 == 1, allowed)
 
     @cached_property
-    def _matrix(self) -> np.ndarray:
+    def matrix(self) -> np.ndarray:
         return self.problem.matrix.take(self.index)
 
     @cached_property
     def columns(self) -> np.ndarray:
         """The rows as learners see them."""
-        return self.problem.features.screened(self._matrix, None, self.allowed)[1]
+        return self.problem.features.screened(self.matrix, None, self.allowed)[1]
 
     @cached_property
     def components(self) -> np.ndarray:
         """The rows' leading principal components, if their columns share causes."""
-        return components(self._matrix.take(self.problem.measured(self.allowed), 1))
+        return components(self.matrix.take(self.problem.measured(self.allowed), 1))
 
     def scan(self, x: np.ndarray, values: np.ndarray, residual: np.ndarray, *, swapped: bool = False) -> Found | None:
         """Learn from the first half, and judge by the second. `x` is `columns` or `components`."""

@@ -1,136 +1,166 @@
-"""A check for the bias that all learners share, which their agreement and the covariates' balance cannot show.
+"""The bias that all learners share, which their agreement and the covariates' balance cannot show.
 
 A doubly robust estimate errs by the mean product of its two models' errors. Those errors are smooth, and the noise is
 not, so part of that product shows in
 
-    b = sum of r_i mean(e_j over the neighbours j of i) / sum of r_i²,
+    b = sum of r_i g_i / sum of r_i²,
 
-where r and e are the held-out residuals of the treatment and of the outcome. Neighbours are from other clusters; and
-from the row's own fold, on which the same models erred, unless a fold's rows lie too far apart for that.
+where r is the treatment's held-out residual, and g_i is what the outcome's residuals in neighbouring rows say of row
+i's. Learners shrink their fits and g is not shrunk, so it finds what they gave up for the sake of prediction.
 
-Compare Liu, Mukherjee and Robins, "On Nearly
-Assumption-Free Tests of Nominal Confidence Interval Coverage for Causal Parameters Estimated by Machine Learning".
+b is the second-order term of Robins, Li, Tchetgen and van der Vaart, "Higher Order Influence Functions and Minimax
+Estimation of Nonlinear Functionals". For its use as a test, see Liu, Mukherjee and Robins, "On Nearly Assumption-Free
+Tests of Nominal Confidence Interval Coverage for Causal Parameters Estimated by Machine Learning".
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.linalg import cholesky, solve_triangular
 
 from deconfound import tasks
 from deconfound.findings import Finding, finding
 from deconfound.inference.estimates import Estimates
-from deconfound.inference.sampling import Sampling
-from deconfound.learners.patterns import nearest, standardised
+from deconfound.inference.sampling import Sampling, totals_by
+from deconfound.learners import ridge
+from deconfound.learners.landmarks import matern
+from deconfound.learners.patterns import standardised
+from deconfound.nuisance.fitting import Nuisance
 from deconfound.nuisance.remainder import Found, Remainder
-from deconfound.nuisance.targets import Problem
+from deconfound.nuisance.unlearned import leans_on_code, unlearned_bias
+from deconfound.study.rows import Rows
 
 SHARED_BIAS = "shared bias"  # the allowance's name
 PATTERN_DEVIATE = 3.0  # standard errors by which a pattern in the outcome's residuals must be borne out
 LEVEL = 0.01  # of the test in each space. The spaces overlap, and where the models are sound there is one at most
-NEIGHBOURS = 10
-# Among a wide table's components, what flexible learners leave is finer than the gaps between one fold's rows. So a
-# few neighbours are taken from all folds, which on images of digits found several times as much.
-WIDE_NEIGHBOURS = 4
-BLOCK_ROWS = 3000  # among which neighbours are sought
-# The allowance, in units of what is found, which is only part of the bias. On the tuning draws that part was two fifths
-# or more among a table's own columns, and an eighth or more among a wide table's components, where neighbours lie far
-# apart. Intervals reach twice the allowance.
-MULTIPLE = 1.5
-WIDE_MULTIPLE = 4.0
+ROWS_PER_LANDMARK = 4  # so that b adds about a quarter to the estimate's variance, at most
+MOST_LANDMARKS = 1000  # a budget: the time goes as their square
+PATTERN_LANDMARKS = 60  # enough along a pattern's few axes
+MOST_LEVERAGE = 0.7  # a row with more lies beyond the others, which say little of it
+ROUNDING = 1e-10  # of the basis's sum of squares, in single precision
+# The allowance for what a pattern's b has not found, in units of b. On the tuning draws that was up to twice b, and
+# intervals reach twice the allowance.
+UNFOUND = 1.25
 
 
 @dataclass(frozen=True)
 class SharedBias:
-    """`allowance` is one move of the outcome per unit of each treatment residual. It is 0 unless the check fires."""
+    """Both arrays are in the outcome's units, per unit of each treatment residual."""
 
-    allowance: np.ndarray
+    correction: np.ndarray  # b, which is to be taken from the estimate
+    allowance: np.ndarray  # one move, for b's own error and for the bias that it has not found
     findings: list[Finding] = field(default_factory=list)
+    steps: list[Finding] = field(default_factory=list)
 
 
-def _spaces(halves: list[Found], kinds: list[str], residual: np.ndarray) -> list[list[np.ndarray]]:
-    """By space, then half: where the rows lie along each pattern's axes, and what all the patterns foretell of them."""
-    spaces = [[half.x @ np.float32(half.axes[kind]) for half in halves] for kind in kinds]
-    foretold = []
-    for half in halves:
-        indices = np.stack([standardised(half.indices[kind]) for kind in kinds], 1)
-        foretold.append(indices @ np.linalg.lstsq(indices, standardised(residual[half.rows]))[0][:, None])
-    return [*spaces, foretold]
+@dataclass(frozen=True)
+class _Nearby:
+    index: np.ndarray  # some rows
+    residual: np.ndarray  # g in each
 
 
-def _neighbours_means(
-    places: np.ndarray, values: np.ndarray, fold: np.ndarray, unit: np.ndarray, count: int
-) -> np.ndarray:
-    """The mean of the `values` over each row's nearest rows in its fold, but for those of its own independent unit."""
-    means = np.zeros(len(values))
-    for label in np.unique(fold):
-        own = np.flatnonzero(fold == label)
-        for block in np.array_split(own, 1 + len(own) // BLOCK_ROWS):
-            tasks.checkpoint()
-            apart = unit[block, None] != unit[block]
-            found = nearest(places[block], places[block], count, apart)
-            allowed = np.take_along_axis(apart, found, 1)
-            means[block] = (values[block][found] * allowed).sum(1) / allowed.sum(1).clip(1)
-    return means
+def _nearby(rows: Rows, index: np.ndarray, places: np.ndarray, residual: np.ndarray, landmarks: int) -> np.ndarray:
+    """g: the residuals' least-squares fit on a kernel's basis, each row's without its own cluster.
 
-
-def _nearby(
-    remainder: Remainder, x: np.ndarray, fold: np.ndarray, residual: np.ndarray, *, always: bool
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each space that is worth testing: some rows, and the mean residual of their neighbours there.
-
-    Those are the spaces of the patterns that the residuals show in `x`; and if `always`, that of `x` itself.
+    The rows `index` are in random order, and lie at these `places`.
     """
+    tasks.checkpoint()
+    places = (places / (np.sqrt(places.var(0).sum()) + 1e-12)).astype(np.float32)
+    basis = matern(places, places[: min(landmarks, len(places) // ROWS_PER_LANDMARK)])[0]
+    basis -= basis.mean(0)
+    squares = ridge.gram([basis])
+    squares[np.diag_indices_from(squares)] += ROUNDING * np.trace(squares) + 1e-12
+    root = cholesky(squares, lower=True).astype(np.float32)
+    basis = solve_triangular(root, basis.T, lower=True, overwrite_b=True).T  # now orthonormal
+    parts = basis * (residual[index] - residual[index].mean()).astype(np.float32)[:, None]
+    cluster = None if rows.cluster is None else np.unique(rows.cluster[index], return_inverse=True)[1]
+    own = parts if cluster is None else totals_by(parts, cluster)[cluster]
+    leverage = np.vecdot(basis, basis).clip(max=MOST_LEVERAGE)
+    return (basis @ parts.sum(0) - np.vecdot(basis, own)) / (1 - leverage)
+
+
+def _among_components(remainder: Remainder, residual: np.ndarray) -> _Nearby:
+    index = remainder.index
+    return _Nearby(index, _nearby(remainder.problem.rows, index, remainder.components, residual, MOST_LANDMARKS))
+
+
+def _places(half: Found, kinds: list[str], residual: np.ndarray) -> list[np.ndarray]:
+    """Where the rows lie along each pattern's axes; and last, what all the patterns foretell of them."""
+    indices = np.stack([standardised(half.indices[kind]) for kind in kinds], 1)
+    foretold = indices @ np.linalg.lstsq(indices, standardised(residual[half.rows]))[0][:, None]
+    return [*(half.x @ np.float32(half.axes[kind]) for kind in kinds), foretold]
+
+
+def _along_patterns(remainder: Remainder, x: np.ndarray, residual: np.ndarray) -> Iterator[_Nearby]:
+    """For each pattern that the residuals show in `x`. Each half of the rows is placed by the other half's patterns."""
     rows = remainder.problem.rows
-    unit = np.arange(len(residual)) if rows.cluster is None else rows.cluster
-
-    def means(places: np.ndarray, index: np.ndarray) -> np.ndarray:
-        return _neighbours_means(places, residual[index], fold[index], unit[index], NEIGHBOURS)
-
-    if always and x.shape[1]:
-        index = remainder.index
-        yield index, _neighbours_means(x, residual[index], np.zeros(len(index)), unit[index], WIDE_NEIGHBOURS)
     outcome = np.nan_to_num(rows.y)
     first = remainder.scan(x, outcome, residual)
     kinds = [kind for kind, deviate in first.deviates.items() if deviate > PATTERN_DEVIATE] if first else []
-    if first and kinds and (second := remainder.scan(x, outcome, residual, swapped=True)):
-        for along_first, along_second in _spaces([first, second], kinds, residual):
-            nearby = np.r_[means(along_first, first.rows), means(along_second, second.rows)]
-            yield np.r_[first.rows, second.rows], nearby
+    if not (first and kinds and (second := remainder.scan(x, outcome, residual, swapped=True))):
+        return
+    for of_first, of_second in zip(_places(first, kinds, residual), _places(second, kinds, residual), strict=True):
+        in_first = _nearby(rows, first.rows, of_first, residual, PATTERN_LANDMARKS)
+        in_second = _nearby(rows, second.rows, of_second, residual, PATTERN_LANDMARKS)
+        yield _Nearby(np.r_[first.rows, second.rows], np.r_[in_first, in_second])
 
 
-def _bias(problem: Problem, index: np.ndarray, nearby: np.ndarray, treatment_residual: np.ndarray) -> Estimates:
-    """The regression of the neighbours' mean outcome residual on the row's own treatment residuals."""
-    rows = problem.rows.only(index)
-    design = treatment_residual[index] - np.average(treatment_residual[index], 0, rows.weight)
+def _suspected(remainder: Remainder, residual: np.ndarray) -> list[_Nearby]:
+    spaces = list(_along_patterns(remainder, remainder.components, residual))
+    if spaces:
+        spaces.append(_among_components(remainder, residual))
+    return [*spaces, *_along_patterns(remainder, remainder.columns, residual)]
+
+
+def _second_order(rows: Rows, nearby: _Nearby, treatment_residual: np.ndarray) -> Estimates:
+    """b: the regression of g on the rows' own treatment residuals."""
+    rows = rows.only(nearby.index)
+    design = treatment_residual[nearby.index] - np.average(treatment_residual[nearby.index], 0, rows.weight)
     lever = rows.weight[:, None] * design @ np.linalg.pinv(design.T * rows.weight @ design)
-    influence = lever * (nearby - np.average(nearby, weights=rows.weight))[:, None]
+    influence = lever * (nearby.residual - np.average(nearby.residual, weights=rows.weight))[:, None]
     return Estimates.of(influence.sum(0), influence, Sampling.of(rows))
 
 
+def _corrected(found: Estimates, unfound: np.ndarray, step: str) -> SharedBias:
+    allowance = np.copysign(np.hypot(found.std_errors, unfound), unfound)
+    p = found.p_all_zero()
+    return SharedBias(found.values, allowance, [finding("shared_bias", p=p)] if p < LEVEL else [], [finding(step)])
+
+
 def shared_bias(
-    problem: Problem, folds: np.ndarray, residual: np.ndarray, treatment_residual: np.ndarray
+    nuisance: Nuisance, residual: np.ndarray, treatment: np.ndarray, treatment_residual: np.ndarray
 ) -> SharedBias:
     """Do neighbouring rows' residuals of treatment and outcome still go together?
 
+    As a rule the estimate is corrected only if a test says so. But a model of the outcome on a code has hundreds of
+    degrees of freedom, and leaves a bias that no test has the power to rule out. There it is always corrected.
+
     Args:
-        problem: What the models were learned from. An experiment is not checked, since its propensity is right.
-        folds: (repeat, row).
+        nuisance: The models. An experiment is not checked, since its propensity is right.
         residual: Each row's outcome less its held-out prediction; NaN where there is no outcome.
-        treatment_residual: (row, column): each compared arm's indicator, or a dose's score, less its prediction.
+        treatment: (row, column): each compared arm's indicator, or a dose's score.
+        treatment_residual: The same, less its held-out prediction.
     """
+    problem = nuisance.prepared.problem
     rows = problem.rows
-    nothing = SharedBias(np.zeros(treatment_residual.shape[1]))
+    nothing = SharedBias(np.zeros(treatment.shape[1]), np.zeros(treatment.shape[1]))
     if rows.chance is not None or not problem.matrix.shape[1]:
         return nothing
     remainder = Remainder.of(problem, ~np.isnan(residual) & (rows.weight > 0), None)
-    found = []
-    for x, wide in ((remainder.components, True), (remainder.columns, False)):
-        for index, nearby in _nearby(remainder, x, folds[0], residual, always=wide):
-            bias = _bias(problem, index, nearby, treatment_residual)
-            if (p := bias.p_all_zero()) < LEVEL:
-                found.append((bias.values * (WIDE_MULTIPLE if wide else MULTIPLE), p))
-    if not found:
-        return nothing
-    allowance, p = max(found, key=lambda each: np.abs(each[0]).max())
-    return SharedBias(allowance, [finding("shared_bias", p=p)])
+
+    def check() -> SharedBias:
+        on_code = leans_on_code(nuisance.outcome) and remainder.components.shape[1] > 0
+        spaces = _along_patterns(remainder, remainder.columns, residual) if on_code else _suspected(remainder, residual)
+        tested = [_second_order(rows, each, treatment_residual) for each in spaces]
+        biases = [
+            _corrected(each, UNFOUND * each.values, "second_order") for each in tested if each.p_all_zero() < LEVEL
+        ]
+        if on_code:
+            found = _second_order(rows, _among_components(remainder, residual), treatment_residual)
+            unfound = unlearned_bias(nuisance, remainder, treatment, treatment_residual)
+            biases.append(_corrected(found, unfound, "second_order_on_code"))
+        return max(biases, key=lambda each: np.abs(each.allowance).max(), default=nothing)
+
+    [bias] = tasks.run("Checking for shared bias", [check], 1)
+    return bias

@@ -142,7 +142,9 @@ def _evidence(candidate: Candidate, residuals: Residuals) -> float:
         squares = np.bincount(candidate.values, (residual - means[candidate.values]) ** 2)
         # The means' variances. A level's own noise counts where it is the larger, as it often is at a scale's ends.
         errors = np.maximum(squares / (candidate.counts + 2), noise[best]) / candidate.counts
-        if spent > MANY_LEVELS and not (_jagged(means, errors) and _beats_own_noise(candidate, squares, gained[best] / df)):
+        if spent > MANY_LEVELS and not (
+            _jagged(means, errors) and _beats_own_noise(candidate, squares, gained[best] / df)
+        ):
             return 0.0
         robust = np.sum((means - curve[:, best]) ** 2 / errors) / df
         # In a large table any bend is significant, so the levels must also explain 1%.

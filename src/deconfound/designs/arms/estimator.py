@@ -98,8 +98,9 @@ def corrected(study: Study, nuisance: Nuisance) -> tuple[AIPW, ArmPredictor]:
     )
     fitted = found.projection.fitted
     residual = np.where(study.rows.observed, fitted.residual, np.nan)
-    bias = shared_bias(nuisance.prepared.problem, nuisance.folds, residual, found.scores.treatment_residual)
-    if bias.findings:
+    indicators = found.scores.received[:, found.scores.treated]
+    bias = shared_bias(nuisance, residual, indicators, found.scores.treatment_residual)
+    if bias.allowance.any():
         found = found.allowing(SHARED_BIAS, bias.allowance, bias.findings)
     predictor = ArmPredictor(
         outcome.ensemble(),

@@ -184,7 +184,7 @@ def corrected_curve(traces: Traces, propensity: Propensity, among_positive: Prop
     curve = curve.allowing(deviations(nuisance.outcome, curves) | {"models' curve": (1 - smoothed) * gap})
     surplus = (propensity.score - propensity.expected)[:, None]
     left = np.where(rows.observed, targets[:, 0] - regression.fitted(coef), np.nan)
-    bias = shared_bias(nuisance.prepared.problem, nuisance.folds, left, surplus)
+    bias = shared_bias(nuisance, left, propensity.score[:, None], surplus)
     centred_score = propensity.score_coef - (propensity.share @ propensity.score) * basis.constant
     curve = curve.allowing({SHARED_BIAS: bias.allowance * centred_score})
     slope = curve.contrast(basis.mean_slope(rows.t, rows.weight))  # which smoothing hardly biases

@@ -50,7 +50,7 @@ def _slope(study: Study, nuisance: Nuisance, instrument: np.ndarray) -> tuple[By
     alone = stack.fit.held_out[:, stack.used].mean(0)
     deviations = nuisance.units.scale * np.sqrt(stack.weights[stack.used, None]) * (alone - stacked)
     unexplained = np.where(rows.observed, within - instrument * np.average(riesz * within, weights=rows.weight), np.nan)
-    bias = shared_bias(nuisance.prepared.problem, nuisance.folds, unexplained, instrument[:, None])
+    bias = shared_bias(nuisance, unexplained, study.rows.t[:, None], instrument[:, None])
     scores = Scores(
         rows=rows,
         control=0,
@@ -63,7 +63,7 @@ def _slope(study: Study, nuisance: Nuisance, instrument: np.ndarray) -> tuple[By
         folds=nuisance.folds,
         inflation=nuisance.inflation,
         deviations={"learners": np.repeat(deviations, 2, axis=2).astype(np.float32)},
-        biases={SHARED_BIAS: np.c_[0, bias.allowance][:, None]} if bias.findings else {},
+        biases={SHARED_BIAS: np.c_[0, bias.allowance][:, None]} if bias.allowance.any() else {},
     )
     slope = headline(scores)
     columns = {"instrument_residual": instrument, "outcome": predicted[:, 0]}

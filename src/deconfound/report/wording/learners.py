@@ -30,22 +30,31 @@ WORDS: dict[str, str | Callable[..., str]] = {
     "(Chernozhukov et al. 2018).",
     "split_repeated": "Predictions were averaged over {repeats} random splits into folds.",
     "shared_bias": "The models missed some of the measured confounding: among similar rows, their errors in the "
-    "treatment and in the outcome go together ({p:p}). So the estimate is biased, and the interval has been "
-    "widened to allow for that. More rows, covariates that "
-    "state the confounder more directly, or a richer stack would narrow it.",
+    "treatment and in the outcome go together ({p:p}). The estimate has been corrected for the bias that this shows, "
+    "and the interval widened for what it may not show. More rows, covariates that state the confounder more "
+    "directly, or a richer stack would narrow it.",
+    "second_order": "Similar rows' errors in the two models went together, so the estimate was corrected by a "
+    "second-order term (Robins et al. 2008), and its interval widened in proportion to that term.",
+    "second_order_on_code": "The estimate was corrected by a second-order term (Robins et al. 2008) on a kernel basis "
+    "of the covariates' principal components. Its interval allows for confounding that the outcome's model had too "
+    "few rows to learn.",
     "latent": "The shared block z0 draws most on {leaders:names}. The outcome network also reads z1 and the treatment "
     "network z2; nothing forces a confounder into z0, so these shares describe the model and do not identify "
     "confounders.",
 }
-ALARMS = {"shared_bias": "the models missed some measured confounding, so the estimate is biased"}
+ALARMS = {"shared_bias": "the models missed some measured confounding, so some bias may remain"}
 REFERENCES = {
+    "Robins et al. 2008": "Robins J, Li L, Tchetgen E, van der Vaart A (2008). Higher order influence functions and "
+    "minimax estimation of nonlinear functionals. In Probability and Statistics: Essays in Honor of David A. "
+    "Freedman, IMS Collections 2:335-421.",
     "Radhakrishnan et al. 2024": "Radhakrishnan A, Beaglehole D, Pandit P, Belkin M (2024). Mechanism for feature "
     "learning in neural networks and backpropagation-free machine learning models. Science 383:1461-1467.",
 }
 TERMS = {
     "latent code": "The posterior mode of a few normal causes, which generate each covariate by a normal, Bernoulli or "
-    "Poisson likelihood. It was learned from the covariates alone. Learners saw it beside the covariates that bore on "
-    "the treatment or the outcome beyond it.",
+    "Poisson likelihood. It was learned from the covariates alone. Where rows lay in clumps, the leading eigenvectors "
+    "of their nearest-neighbour graph were added. Learners saw it beside the covariates that bore on the treatment or "
+    "the outcome beyond it.",
     "stack": "A weighted mean of the learners' predictions, with the non-negative weights that minimise held-out loss. "
     "For a dose, the outcome's weights are then squared and rescaled.",
     "adaptively selected splines": "A greedy search for powers, hinges and steps of the covariates and their products, "
