@@ -165,7 +165,13 @@ def test_odd_columns_are_ignored_if_unused_and_else_read_or_named(clean, tmp_pat
         wide=pl.Series(range(60)).cast(pl.Int128) // 6, blob=pl.Series([bytes([255, k // 6]) for k in range(60)])
     )
     pq.write_table(pa.table(clean).append_column("blob", pa.array(odd["blob"].to_list())), tmp_path / "data.parquet")
-    for data, name in ((odd, "wide"), (odd, "blob"), (tmp_path / "data.parquet", "blob")):
+    odd = odd.with_columns(nested=pl.concat_list("wide"))
+    odd.write_parquet(tmp_path / "odd.parquet")
+    odd.write_ipc(tmp_path / "odd.feather")
+    with pytest.raises(dc.DeconfoundError, match=r"'nested' cannot be read.*exclude=\['nested'\]"):
+        digest(odd, Spec("t", "y", ("nested",)))
+    wide = [(data, "wide") for data in (odd, tmp_path / "odd.parquet", tmp_path / "odd.feather")]
+    for data, name in (*wide, (odd, "blob"), (tmp_path / "data.parquet", "blob")):
         assert digest(data) == digest(clean)
         assert load_study(data, Spec("t", "y", ("age",), cluster=name)).rows.cluster.max() == 9
     far = clean.assign(seen=[1.0, 9e6] * 30)

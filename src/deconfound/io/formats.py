@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import time
 from functools import partial
+from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -51,14 +52,23 @@ def open_source(data: Any, wanted: Sequence[str]) -> Source:
     if isinstance(data, pd.DataFrame):
         frame = data.copy(deep=int(pd.__version__.split(".")[0]) < 3)  # from release 3, pandas copies on writing
         return from_pandas(frame, index=frame.index, frame=frame)
-    if hasattr(data, "collect_schema") and hasattr(data, "lazy"):  # polars. Arrow lacks its 128-bit integers
-        wide = {name: str for name, kind in data.collect_schema().items() if str(kind).endswith("Int128")}
-        data = data.lazy().cast(wide).collect()
+    if hasattr(data, "collect_schema") and hasattr(data, "lazy"):
+        return _from_polars(data)
     if hasattr(data, "__arrow_c_stream__"):
         return from_arrow(pa.table(data))
     raise DeconfoundError(
         f"data must be a path, a pandas, polars or Arrow table, or a dict of columns, not {type(data).__name__}."
     )
+
+
+def _from_polars(frame: Any) -> Source:
+    """Arrow lacks its 128-bit integers. They are read as text, unless they lie in lists or structures."""
+    import polars as pl
+
+    wide = {name: kind for name, kind in frame.collect_schema().items() if "Int128" in str(kind)}
+    nested = {name: "it holds 128-bit integers" for name, kind in wide.items() if kind.is_nested()}
+    table = frame.lazy().with_columns(pl.lit(None).alias(name) for name in nested).cast(dict.fromkeys(wide, str))
+    return from_arrow(pa.table(table.collect()), unreadable=nested)
 
 
 def _file(path: Path, wanted: Sequence[str]) -> Source:
@@ -67,16 +77,32 @@ def _file(path: Path, wanted: Sequence[str]) -> Source:
     except FileNotFoundError as error:
         raise DeconfoundError(f"There is no file or folder {str(path)!r}.") from error
     path, suffix = path.absolute(), path.suffix.lower()
-    if path.is_dir() or suffix in (".parquet", ".pq"):
-        return _parquet(path)
-    if suffix in (".feather", ".arrow", ".ipc"):
-        with pa.OSFile(str(path)) as file:
-            return from_arrow(pa.ipc.open_file(file).read_all())
+    feather = suffix in (".feather", ".arrow", ".ipc") and not path.is_dir()
+    if feather or path.is_dir() or suffix in (".parquet", ".pq"):
+        try:
+            return _feather(path) if feather else _parquet(path)
+        except pa.ArrowNotImplementedError:
+            if not find_spec("polars"):
+                raise
+        return _by_polars(path, feather=feather)
     if suffix in (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"):
         return open_workbook(path, wanted)
     if suffix in (".dta", ".sav", ".zsav", ".sas7bdat", ".xpt"):
         return _labelled(path)
     return _npz(path) if suffix == ".npz" else open_delimited(path, wanted)
+
+
+def _feather(path: Path) -> Source:
+    with pa.OSFile(str(path)) as file:
+        return from_arrow(pa.ipc.open_file(file).read_all())
+
+
+def _by_polars(path: Path, *, feather: bool) -> Source:
+    """One of polars' 128-bit integers in a file stops Arrow from opening it at all, even for its other columns."""
+    import polars as pl
+
+    with reading(path, pl.exceptions.PolarsError):
+        return _from_polars(pl.read_ipc(path.read_bytes()) if feather else pl.scan_parquet(path, glob=False))
 
 
 @dataclass(frozen=True)
