@@ -16,6 +16,7 @@ from inspect import signature
 from typing import Any, Self, TypeVar, cast
 
 import numpy as np
+import pandas as pd
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from scipy import sparse, special
 
@@ -124,6 +125,10 @@ class Formula:
         if unknown := asked - {"input", *OPERATIONS}:
             raise DeconfoundError(f"The model needs {listing(sorted(unknown))}, which this release does not know.")
 
+    def parts(self) -> list[Any]:
+        """What its steps are applied to."""
+        return [arguments[0] for steps in self.methods.values() for _, arguments, _ in steps]
+
     @cached_property
     def _spent(self) -> dict[str, list[set[int]]]:
         return {method: _last_uses(steps) for method, steps in self.methods.items()}
@@ -143,7 +148,6 @@ class Formula:
 
     __call__ = partialmethod(_run, "__call__")
     effects = partialmethod(_run, "effects")
-    outcomes = partialmethod(_run, "outcomes")
     predict = partialmethod(_run, "predict")
 
 
@@ -197,6 +201,12 @@ def softmax(logits: np.ndarray) -> np.ndarray:
     return special.softmax(logits, axis=1)
 
 
+@one_step
+def place_among(known: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The number of each row among some distinct ones, or -1."""
+    return pd.MultiIndex.from_arrays(known.T).get_indexer(pd.MultiIndex.from_arrays(rows.T))
+
+
 def indicators(places: np.ndarray, count: int) -> sparse.csr_array:
     """(row, `count`), with a 1 at each of a row's `places`."""
     pointers = np.arange(len(places) + 1) * places.shape[1]
@@ -216,18 +226,19 @@ def _method(name: str, owner: Any, /, *arguments: Any, **keywords: Any) -> Any:
 # All that a file can ask for. Once a format is released, none of these may change its meaning.
 _ATTRIBUTES = ("T", "shape")
 _METHODS = ("astype", "clip", "max", "mean", "reshape", "round", "sum", "take")
+_OF_PARTS = ("__call__", "evaluate", "mean_of_nearest", "sum_of_levels")
 _FUNCTIONS: tuple[Callable[..., Any], ...] = (
     *(np.add, np.subtract, np.multiply, np.divide, np.negative, np.power, np.sqrt, np.matmul, np.rint),
     *(np.exp, np.log, np.sin, np.cos, np.tanh, np.arcsinh, special.expit, special.logit),
     *(np.equal, np.not_equal, np.greater, np.less_equal, np.bitwise_and, np.bitwise_or, np.where),
     *(np.concatenate, np.stack, np.delete, np.insert, np.diff, np.cumprod, np.interp, np.searchsorted),
     *(np.zeros_like, np.tensordot),
-    *(operator.getitem, for_each_row, at_arm, in_blocks, by_column, regressed, softmax, sum_of_lines),
+    *(operator.getitem, for_each_row, at_arm, in_blocks, by_column, regressed, softmax, place_among, sum_of_lines),
 )
 OPERATIONS: dict[str, Callable[..., Any]] = {
     **{function.__name__: function for function in _FUNCTIONS},
     **{f".{name}": operator.attrgetter(name) for name in _ATTRIBUTES},
     **{f".{name}": partial(_method, name) for name in _METHODS},
-    **{name: partial(_method, name) for name in ("__call__", "evaluate", "sum_of_levels")},  # of the parts
+    **{name: partial(_method, name) for name in _OF_PARTS},
     "output": lambda value: value,
 }

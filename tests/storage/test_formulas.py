@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import deconfound as dc
@@ -10,6 +11,7 @@ from deconfound.formulas import Formula, for_each_row, in_blocks
 from deconfound.learners.scaling import Scaler
 from deconfound.records import saved_as_formula
 from deconfound.storage import file
+from tests.saved.freeze import LINEAR, NETWORK, people
 
 X = np.random.default_rng(0).normal(size=(50, 3)).astype(np.float32)
 
@@ -58,3 +60,27 @@ def test_a_file_that_asks_for_any_other_operation_is_refused(tmp_path):
     formula.methods["effects"][1] = ("save", ["anywhere", 1], {})
     with pytest.raises(dc.DeconfoundError, match="'save', which this release does not know"):
         reopened(formula, tmp_path / "model")
+
+
+FOLLOW_UP = {"outcome": "status", "time": "time", "horizon": 1, "event": "died", "censored": "left"}
+STUDIES = {
+    "risk of three arms": {"treatment": "arm", "outcome": "high", "treatment_type": "discrete", "control": 0},
+    "poor overlap": {"treatment": "sharp"},
+    "experiment": {"propensity": 0.5, "ignore": ["balance"]},
+    "dose in groups": {"treatment": "amount", "outcome": "y_site", "covariates": ["x*", "site"]},
+    "competing events": FOLLOW_UP | {"competing": "other"},
+    "survival by dose": FOLLOW_UP | {"treatment": "dose", "competing": "other"},
+    "exact matches": {"method": dc.Matching(exact="x4", bias_correction="model")},
+    "matches on z0": {"method": dc.Matching(on=NETWORK, bias_correction="linear")},
+}
+
+
+@pytest.mark.parametrize("name", STUDIES)
+def test_every_predictor_is_saved_exactly(name, tmp_path):
+    data = people()
+    arguments = {"treatment": "t", "outcome": "y", "covariates": "x*", "method": LINEAR} | STUDIES[name]
+    result = dc.estimate(data, n_jobs=1, **arguments)
+    result.save(tmp_path / "model", rows=True)
+    loaded = dc.load(tmp_path / "model")
+    np.testing.assert_array_equal(loaded.predict(data, 1), result.predict(data, 1))
+    pd.testing.assert_frame_equal(loaded.individual_effects(data), result.individual_effects(data), check_exact=True)

@@ -1,12 +1,15 @@
 import os
+import re
 import subprocess
 import sys
 from dataclasses import fields
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import safetensors.numpy
+from sklearn.linear_model import LogisticRegression
 
 import deconfound as dc
 from deconfound.records import KINDS
@@ -53,6 +56,20 @@ def test_the_schema_describes_every_record_and_nothing_else():
     assert {kind: f"deconfound.{entry['home']}" for kind, entry in schema.kinds().items()} == {
         kind: holder.__module__ for kind, holder in KINDS.items()
     }
+
+
+def test_the_manual_lists_every_kind():
+    manual = (Path(__file__).parents[2] / "docs" / "saving.md").read_text("utf-8")
+    table = manual.partition("| Records of |")[2].partition("\n\n")[0]
+    assert sorted(re.findall("`(.+?)`", table)) == sorted(schema.kinds())
+
+
+def test_matching_on_a_users_model_is_saved_only_without_its_rows(small, tmp_path):
+    result = run(small, method=dc.Matching(LogisticRegression()))
+    result.save(tmp_path / "model")
+    assert dc.load(tmp_path / "model").to_dict() == result.to_dict()
+    with pytest.raises(dc.DeconfoundError, match="your own LogisticRegression"):
+        result.save(tmp_path / "model", rows=True)
 
 
 def test_opening_and_scoring_import_no_trainer_and_no_plotting(auto, tmp_path):

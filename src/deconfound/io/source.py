@@ -184,7 +184,7 @@ def reading(path: Path, *kinds: type[Exception]) -> Iterator[None]:
         raise
     except pa.ArrowNotImplementedError as error:  # such as polars' 128-bit integers
         raise DeconfoundError(
-            f"Cannot read {path}: {error}. Install polars, or open it with the library that wrote it and pass the table."
+            f"Cannot read {path}: {error}. Install polars, or open it with another library and pass the table."
         ) from error
     except (OSError, ValueError, EOFError, pa.ArrowException, BadZipFile, lzma.LZMAError, zlib.error, *kinds) as error:
         raise DeconfoundError(f"Cannot read {path}: {error}") from error

@@ -95,11 +95,16 @@ class Packer:
         if not self._rows and isinstance(value, Analysis | Plan):
             value = shared(value, groups=self._groups)
             self._encoding = value.outline.encoding
-        if not self._rows and kinds()[kind].get("by_row"):
+        if not self._rows and self._by_row(value):
             raise _HoldsRows("This model is made of rows, so it can be saved only with them.")
         if not self._rows and hasattr(value, "shareable"):
             value = value.shareable(self._encoding)
         return {"kind": kind, "fields": {name: self._field(kind, name, value) for name in kinds()[kind]["fields"]}}
+
+    def _by_row(self, value: Any) -> bool:
+        if isinstance(value, Formula):  # known at once, since its other parts might not even be fit to save
+            return any(map(self._by_row, value.parts()))
+        return type(value) in self._kinds and kinds()[self._kinds[type(value)]].get("by_row", False)
 
     def _field(self, kind: str, name: str, record: Any) -> Any:
         """Null, where the schema allows it, if any part of it holds rows that are not to be saved."""

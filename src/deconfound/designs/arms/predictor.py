@@ -122,7 +122,7 @@ class Shrinkage:
         return expit(linked) if self.binary else linked
 
 
-@saved_as_formula("outcomes", "effects", "predict")
+@saved_as_formula("effects", "predict")
 @dataclass(frozen=True)
 class ArmPredictor:
     outcome: Ensemble

@@ -64,11 +64,12 @@ def fit_space(
     # that neither the table's order nor rounding can set equal rows apart.
     treated = study.rows.t != outline.treatment.chosen
     first, inverse = distinct_rows(x)
-    space = Space([], False, encoding.coded, columns, np.unique(x[:, columns], axis=0) if columns else np.zeros((0, 0)))
+    measured = np.delete(np.arange(x.shape[1]), encoding.coded)
+    space = Space([], False, measured, columns, np.unique(x[:, columns], axis=0) if columns else np.zeros((0, 0)))
     folds = None
     if isinstance(on, CausalEGM):
         maps, folds = _confounders(study, on, x, n_jobs)
-        space = replace(space, maps=maps, by_fold=True)
+        space = replace(space, maps=maps)
     elif on is not None:
         order = np.lexsort((treated, inverse))
         model = seeded(on, outline.spec.seed)

@@ -7,10 +7,11 @@ import numpy as np
 from deconfound.designs.arms.predictor import ArmPredictor
 from deconfound.designs.matching.sites import Sites
 from deconfound.designs.matching.space import Space
-from deconfound.records import saved_as
+from deconfound.formulas import at_arm
+from deconfound.records import saved_as_formula
 
 
-@saved_as("match predictor")
+@saved_as_formula("effects", "predict")
 @dataclass(frozen=True)
 class MatchPredictor:
     """For new rows: the bias-corrected mean outcome of the nearest rows in each arm."""
@@ -27,12 +28,13 @@ class MatchPredictor:
     model: ArmPredictor | None = None  # whose predictions were taken out of `net`
 
     def _at(self, arm: int, x: np.ndarray, stratum: np.ndarray, code: np.ndarray) -> np.ndarray:
-        links = self.sites.search(arm, stratum, code, self.k, self.caliper)
-        return links.average(self.net, len(x)) + x @ self.slopes[:, arm]
+        nearest = self.sites.mean_of_nearest(self.net, arm, stratum, code, (self.k, self.caliper))
+        return nearest + x @ self.slopes[:, arm]
 
     def outcomes(self, x: np.ndarray) -> np.ndarray:
-        views = [[self._at(arm, self.space.columns(x), *view) for arm in (0, 1)] for view in self.space.views(x)]
-        outcomes = np.mean(views, 0).T + self.shifts + (self.model.outcomes(x) if self.model else 0)
+        columns = self.space.columns(x)
+        views = [np.stack([self._at(arm, columns, *view) for arm in (0, 1)], 1) for view in self.space.views(x)]
+        outcomes = np.stack(views).mean(0) + self.shifts + (self.model.outcomes(x) if self.model else 0)
         return outcomes.clip(0, 1) if self.binary else outcomes
 
     def effects(self, x: np.ndarray) -> np.ndarray:
@@ -40,4 +42,4 @@ class MatchPredictor:
         return outcomes[:, [1 - self.control]] - outcomes[:, [self.control]]
 
     def predict(self, x: np.ndarray, t: np.ndarray) -> np.ndarray:
-        return self.outcomes(x)[np.arange(len(x)), t.astype(int)]
+        return at_arm(self.outcomes(x), t)

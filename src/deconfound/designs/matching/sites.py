@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from deconfound.designs.matching.neighbours import Links, greedy, nearest_within
+from deconfound.formulas import one_step
 from deconfound.records import saved_as
 
 
@@ -63,6 +64,13 @@ class Sites:
         own = np.flatnonzero(self.arm == arm)
         links = nearest_within(code, self.code[own], self.size[own], k, caliper, (stratum, self.stratum[own]))
         return replace(links, match=own[links.match])
+
+    @one_step
+    def mean_of_nearest(
+        self, by_site: np.ndarray, arm: int, stratum: np.ndarray, code: np.ndarray, limits: tuple[int, float]
+    ) -> np.ndarray:
+        """For each asker, given k and the caliper; NaN for one with no match."""
+        return self.search(arm, stratum, code, *limits).average(by_site, len(code))
 
 
 @saved_as("matches")

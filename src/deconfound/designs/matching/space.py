@@ -5,16 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.sparse import issparse
 
 from deconfound.errors import DeconfoundError
+from deconfound.formulas import for_each_row, one_step, place_among
 from deconfound.learners.egm.model import EGMModel
 from deconfound.nuisance.models import Fitted
-from deconfound.records import saved_as, saved_as_formula
 
 
-@saved_as_formula("__call__")
 @dataclass(frozen=True)
 class Confounders:
     """The block z0 of one fold's CausalEGM, scaled to unit variance on average."""
@@ -33,32 +31,29 @@ class ForeignMap:
     estimator: Any
     is_score: bool
 
+    @one_step
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        if self.is_score:
-            return self.estimator.predict_proba(x)[:, 1:]
-        code = self.estimator.transform(x)
-        return code.toarray() if issparse(code) else np.asarray(code)
+        code = self.estimator.predict_proba(x)[:, 1:] if self.is_score else self.estimator.transform(x)
+        code = np.asarray(code.toarray() if issparse(code) else code, float).reshape(len(x), -1)
+        if not np.isfinite(code).all():
+            raise DeconfoundError("The model to match on returned values that are not finite.")
+        return code
 
 
-@saved_as("matching space")
 @dataclass(frozen=True)
 class Space:
     maps: list[Any]  # none for the covariates themselves; for z0, one for each fold
     is_score: bool
-    coded: tuple[int, ...]  # level numbers, which have no distance
+    measured: np.ndarray  # the columns but for level numbers, which have no distance
     exact: list[int]
     strata: np.ndarray  # the distinct values of the `exact` columns
-    by_fold: bool = False  # are the maps the folds' z0? Those read every column
 
     def columns(self, x: np.ndarray) -> np.ndarray:
-        x = np.delete(x, self.coded, axis=1) if self.coded else x
-        return x.astype(float) if x.shape[1] else np.zeros((len(x), 1))
+        return x.take(self.measured, 1).astype(float) if len(self.measured) else for_each_row(x, np.zeros(1))
 
     def stratum(self, x: np.ndarray) -> np.ndarray:
         """Numbers into `strata`; -1 for a combination not seen before."""
-        if not self.exact:
-            return np.zeros(len(x), int)
-        return pd.MultiIndex.from_arrays(self.strata.T).get_indexer(pd.MultiIndex.from_arrays(x[:, self.exact].T))
+        return place_among(self.strata, x[:, self.exact]) if self.exact else for_each_row(x, 0)
 
     def views(self, x: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Strata and codes under each map. Each fold's z0 has axes of its own, so folds are strata too."""
@@ -66,7 +61,4 @@ class Space:
         if not self.maps:
             yield stratum, self.columns(x)
         for fold, embed in enumerate(self.maps):
-            code = np.asarray(embed(x if self.by_fold else self.columns(x)), float).reshape(len(x), -1)
-            if not np.isfinite(code).all():
-                raise DeconfoundError("The model to match on returned values that are not finite.")
-            yield stratum + fold, code
+            yield stratum + fold, embed(x if isinstance(embed, Confounders) else self.columns(x)).astype(float)

@@ -10,7 +10,7 @@ from deconfound.learners import blend
 from deconfound.learners.features import Features
 from deconfound.learners.nets import layers
 from deconfound.learners.scaling import Scaler
-from deconfound.records import saved_as, saved_as_formula
+from deconfound.records import saved_as
 
 BLOCK_CELLS = 100_000  # whose hidden layers stay in the processor's cache
 
@@ -30,7 +30,6 @@ class Network:
         return (layers.forward_with_treatment(self.net, x, t, self.activation) for t in treatments)
 
 
-@saved_as_formula("__call__")
 @dataclass(frozen=True)
 class Encoder:
     scaler: Scaler
@@ -47,7 +46,6 @@ class Encoder:
         return in_blocks(self._code, 5 * BLOCK_CELLS, 1, x) @ self.metric
 
 
-@saved_as_formula("__call__")
 @dataclass(frozen=True)
 class Scorer:
     scaler: Scaler

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit
 
-from deconfound.formulas import at_arm, for_each_row, in_blocks, softmax
+from deconfound.formulas import at_arm, for_each_row, in_blocks, place_among, softmax
 from deconfound.inference.dose_basis import DoseBasis
 from deconfound.learners.features import Features
 from deconfound.learners.sample import Arms, Dose
@@ -41,7 +41,7 @@ class BlankBias:
         return np.stack(biases, 1)
 
 
-@saved_as_formula("outcomes", "effects", "predict")
+@saved_as_formula("effects", "predict")
 @dataclass(frozen=True)
 class ArmPredictor:
     outcome: Ensemble
@@ -189,7 +189,6 @@ class Risk:
         return event_first[..., 0] + (event_free[..., :-1] * event_first[..., 1:]).sum(-1)
 
 
-@saved_as_formula("__call__")
 @dataclass(frozen=True)
 class Confounders:
     fitted: Any  # a fold's CausalEGM
@@ -198,3 +197,41 @@ class Confounders:
     def __call__(self, x: np.ndarray) -> np.ndarray:
         model = self.fitted.model
         return model.encode(self.fitted.features(x))[:, : model.config.latent[0]] / self.scale
+
+
+@saved_as_formula("effects", "predict")
+@dataclass(frozen=True)
+class MatchPredictor:
+    maps: list[Any]
+    coded: tuple[int, ...]
+    exact: list[int]
+    strata: np.ndarray
+    sites: Any
+    net: np.ndarray
+    slopes: np.ndarray
+    shifts: np.ndarray
+    k: int
+    caliper: float
+    control: int
+    binary: bool
+    model: ArmPredictor | None
+
+    def _outcomes(self, x: np.ndarray) -> np.ndarray:
+        measured = np.delete(x, self.coded, axis=1) if self.coded else x
+        columns = np.concatenate([measured, for_each_row(x, np.zeros(1))], 1)[:, : len(self.slopes)]  # 0s if none
+        codes = [each(x if isinstance(each, Confounders) else columns).astype(float) for each in self.maps] or [columns]
+        stratum = place_among(self.strata, x[:, self.exact]) if self.exact else for_each_row(x, 0)
+        outcomes = columns @ self.slopes + self.shifts + (self.model.outcomes(x) if self.model else 0)
+        limits = self.k, self.caliper
+        for fold, code in enumerate(codes):
+            own = stratum * len(codes) + fold
+            nearest = [self.sites.mean_of_nearest(self.net, arm, own, code, limits) for arm in (0, 1)]
+            outcomes = outcomes + np.stack(nearest, 1) / len(codes)
+        return outcomes.clip(0, 1) if self.binary else outcomes
+
+    def effects(self, x: np.ndarray) -> np.ndarray:
+        outcomes = self._outcomes(x)
+        return outcomes[:, [1 - self.control]] - outcomes[:, [self.control]]
+
+    def predict(self, x: np.ndarray, t: np.ndarray) -> np.ndarray:
+        return at_arm(self._outcomes(x), t)

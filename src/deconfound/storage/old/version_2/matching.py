@@ -1,14 +1,14 @@
-"""Matching's space and its matches."""
+"""Matching's predictor and its matches."""
 
 from typing import Any
 
+from deconfound.storage.old.predictors import MatchPredictor
 from deconfound.storage.old.records import Old
-from deconfound.storage.old.version_2 import today
+from deconfound.storage.old.version_2 import converted, today
 
 
-def _space(old: Old) -> Any:
-    by_fold = any(each.saved_kind == "confounder block" for each in old.maps)
-    return today("matching space", **vars(old), by_fold=by_fold)
+def _predictor(old: Old) -> MatchPredictor:
+    return MatchPredictor(**converted(old.space.without("is_score") | old.without("space")))
 
 
 def _matches(old: Old) -> Any:
@@ -16,4 +16,4 @@ def _matches(old: Old) -> Any:
     return today("matches", **vars(pairing.links), **pairing.without("links"), sites=old.sites.changed(rank=old.rank))
 
 
-CONVERTERS = {"matching space": _space, "matches": _matches}
+CONVERTERS = {"match predictor": _predictor, "matches": _matches}
