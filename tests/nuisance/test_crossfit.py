@@ -96,7 +96,7 @@ def test_a_users_learner_joins_the_stack_but_cannot_be_saved(simulation, tmp_pat
     table = result.learners.set_index("learner")
     assert table["outcome_weight"]["Oracle"] > 0.8
     assert np.isnan(table["outcome_loss"]["LogisticRegression"])
-    with pytest.raises(dc.DeconfoundError, match="your own (Oracle|LogisticRegression)"):
+    with pytest.raises(dc.DeconfoundError, match=r"your own (Oracle|LogisticRegression)"):
         result.save(tmp_path / "model")
     assert not list(tmp_path.iterdir())
 

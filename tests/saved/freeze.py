@@ -59,7 +59,7 @@ def people(rows=ROWS):
             "before": base + rng.normal(size=rows),
             "y_dose": base + dose * (1 + x3),
             "y_site": y + 4 * at_site,
-            "y_note": y + 3 * knee + 3 * (day.dayofweek >= 5),
+            "y_note": y + 3 * knee + 3 * (day.day_of_week >= 5),
             "y_some": np.where(rng.random(rows) < expit(1.5 + x2), y, np.nan),
             "time": np.minimum(ending, leaving),
             "status": np.where(leaving < ending, "left", np.where(rng.random(rows) < 0.25, "other", "died")),

@@ -184,7 +184,8 @@ def _posterior(rows: _Errors, shapes: list[np.ndarray], prior: np.ndarray, desig
         left = weight * (left - np.average(left, weights=weight))
         plain, once = (shape.T @ (rows.bins.T @ (left[:, None] * powers[:, :2]))).T
         coef = np.array([plain, once - centre * plain]) / sizes
-        log_odds = log_prior + (np.log1p(-kept) + kept * coef**2 / variance).sum(1) / 2
+        with np.errstate(divide="ignore"):  # a term that is 0 in every row has no variance, and its f gets no chance
+            log_odds = log_prior + (np.log1p(-kept) + kept * coef**2 / variance).sum(1) / 2
         chances = softmax(np.r_[log_odds.ravel(), np.log(ABSENT)])[:-1].reshape(*log_odds.shape, 1)
         level, slope = np.moveaxis(on_powers(kept * coef), -1, 0)
         of_level, of_slope = np.moveaxis(kept * np.maximum(variance, seen), 1, 0)

@@ -61,7 +61,9 @@ class LongitudinalAccount(Account):
         return [self.design.balance(), Table(findings=self._waiting())]
 
     def _waiting(self) -> list[Finding]:
-        return [finding("grace_period", strategies=self.design.record.waiting)] if self.design.record.waiting else []
+        return (
+            [finding("grace_period", strategies=self.design.record["waiting"])] if self.design.record["waiting"] else []
+        )
 
     def assumptions(self) -> list[str]:
         return presentation.assumptions(self.analysis, self.design.record)
@@ -76,7 +78,7 @@ class LongitudinalAccount(Account):
 
     def aim(self, outcomes: str) -> str:
         assuming = ", assuming sequential exchangeability, positivity and consistency"
-        strategies = series([f"“{name}”" for name in self.design.record.plans])
+        strategies = series([f"“{name}”" for name in self.design.record["plans"]])
         return (
             f"Using observational data, we emulated a trial (Hernán and Robins 2016) of the strategies {strategies} "
             f"for {treatment_of(self.outline)}, and estimated their per-protocol effect on {outcomes}. "
@@ -102,10 +104,10 @@ class LongitudinalAccount(Account):
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
         return super().summary_tables() | {
-            "Adherence, at the start of the last period": self.design.record.adherence.groupby(
-                "strategy", sort=False
-            ).tail(1),
-            "The natural course, beside what was observed": self.design.record.natural_course.tail(1),
+            "Adherence, at the start of the last period": self.design.record["adherence"]
+            .groupby("strategy", sort=False)
+            .tail(1),
+            "The natural course, beside what was observed": self.design.record["natural_course"].tail(1),
         }
 
     def details(self) -> dict[str, Any]:

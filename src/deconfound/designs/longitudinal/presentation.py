@@ -88,7 +88,7 @@ def protocol(analysis: Analysis) -> list[Block]:
     eligible = arguments.get("eligible")
     entry = f"first row with {named(outline, eligible)} = 1" if eligible else "first row"
     condition = f" that has a row with {named(outline, eligible)} = 1" if eligible else ""
-    periods = counted(record.periods, "period")
+    periods = counted(record["periods"], "period")
     if step := arguments.get("step"):
         span = f"Up to {moment_of(outline)}, in {periods} of length {step:,.10g}"
     else:
@@ -96,10 +96,10 @@ def protocol(analysis: Analysis) -> list[Block]:
     outcome = f"{event_of(outline)}."
     if spec.competing:
         outcome += " Competing events are left to occur, and so prevent it."
-    ending = "drop-out" if record.final else "an event or drop-out"
+    ending = "drop-out" if record["final"] else "an event or drop-out"
     components = {
         "Eligibility": f"Every unit in the table{condition}. The column “{unit}” tells units apart.",
-        **{f"Strategy “{name}”": f"{_plan(outline, plan)}." for name, plan in record.plans.items()},
+        **{f"Strategy “{name}”": f"{_plan(outline, plan)}." for name, plan in record["plans"].items()},
         "Assignment": "A unit counts for each strategy until its treatment departs from it. Adjusting for its history "
         "in every period stands in for randomisation.",
         "Time zero": f"A unit's {entry}.",
@@ -129,7 +129,7 @@ def assumptions(analysis: Analysis, record: Record) -> list[str]:
         f"Consistency: each value of {treatment} stands for one well-defined treatment.",
         f"One unit's treatment does not affect another's outcome, and {independent} are independent.",
     ]
-    return [*lines, sentence(finding("grace_period", strategies=record.waiting))] if record.waiting else lines
+    return [*lines, sentence(finding("grace_period", strategies=record["waiting"]))] if record["waiting"] else lines
 
 
 def table1(analysis: Analysis) -> list[Block]:

@@ -20,17 +20,17 @@ FEWEST_CLUSTERS = 3  # among a subgroup's followers, as in each arm of any study
 
 
 def adherence(record: Record) -> Table:
-    last = record.adherence.groupby("strategy", sort=False).tail(1).to_dict("records")
+    last = record["adherence"].groupby("strategy", sort=False).tail(1).to_dict("records")
     findings = [
         finding("adherence", **{name: line[name] for name in ("strategy", "followers", "effective_size")})
         for line in last
     ]
-    return Table(record.adherence, findings)
+    return Table(record["adherence"], findings)
 
 
 def balance(record: Record, outline: Outline) -> Table:
     """Late periods have few followers, so a difference counts only if it is also beyond chance, by Šidák's rule."""
-    table = record.balance
+    table = record["balance"]
     beyond_chance = quantile(outline.spec.level ** (1 / len(table)), np.inf) * table["std_error"]
     excess = table["after"].abs() - np.maximum(beyond_chance, BALANCED)
     if excess.max() <= 0:
@@ -44,7 +44,7 @@ def balance(record: Record, outline: Outline) -> Table:
 
 
 def natural_course(record: Record, outline: Outline) -> Table:
-    table = record.natural_course
+    table = record["natural_course"]
     last = table.to_dict("records")[-1]
     differ = not last["ci_low"] <= last["observed"] <= last["ci_high"]
     facts = {"estimate": last["estimate"], "observed": last["observed"], "binary": bool(outline.outcome.levels)}

@@ -1,17 +1,13 @@
 """What a result keeps of a study of strategies, besides its estimates."""
 
-from dataclasses import dataclass
+from typing import TypedDict
 
 import pandas as pd
-
-from deconfound.records import saved_as
 
 LATER_ROWS = "they are their units' earlier and later rows"  # a study's rows are those at time zero
 
 
-@saved_as("strategies")
-@dataclass(frozen=True)
-class Record:
+class Record(TypedDict):
     plans: dict[str, list[int | str]]  # by name, as a `Strategy` has them
     waiting: list[str]  # the strategies that leave a period as observed before one in which they set the treatment
     periods: int
