@@ -47,8 +47,13 @@ def fit_second(
     nuisance = _nuisance(replace(study, shared_propensity=first.nuisance), stack, n_jobs)
     second, _ = corrected(study, nuisance)
     learners = with_losses(first.answer.learners, nuisance.table(), name)
-    findings = [*first.answer.findings, *([] if found.findings else second.findings)]
-    return replace(first, answer=replace(first.answer, learners=learners, findings=findings)), second
+    answer = replace(first.answer, learners=learners)
+    if second.bias:  # each thing is said once
+        warned = found.bias and found.bias.findings
+        findings = answer.findings + ([] if warned else second.bias.findings)
+        steps = answer.steps + [step for step in second.bias.steps if step not in answer.steps]
+        answer = replace(answer, findings=findings, steps=steps)
+    return replace(first, answer=answer), second
 
 
 def _nuisance(study: Study, stack: Stack, n_jobs: int | None) -> Nuisance:

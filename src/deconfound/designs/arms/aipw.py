@@ -5,13 +5,12 @@
 See Robins, Rotnitzky and Zhao, "Estimation of Regression Coefficients When Some Regressors Are Not Always Observed".
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit, logit
 
 from deconfound.designs.arms.weights import Weights
-from deconfound.findings import Finding
 from deconfound.fit import BALANCING
 from deconfound.inference.effects import WITHOUT_EVENTS, Means, unseen_risk
 from deconfound.inference.estimates import Estimates, effective_size
@@ -19,11 +18,13 @@ from deconfound.inference.groups import FixedEffects
 from deconfound.inference.peers import short_of_peers
 from deconfound.inference.projection import Projection
 from deconfound.inference.scores import ArmScores
+from deconfound.nuisance.shared_bias import SHARED_BIAS, SharedBias
 
 EXTRAPOLATION = "extrapolation"  # the allowance's name
 # How far an extrapolated effect is typically off, in standard deviations of the rows' effects. A judgement: in one of
 # 39 settings of ACIC 2016 it brings the error from 2.5 standard errors to 1.0, and it decides no other.
 EXTRAPOLATION_BIAS = 0.1
+MOST_OF_ROOM = 0.5  # of a risk's way to 0 or 1, which a linear correction could otherwise pass
 
 
 @dataclass(frozen=True)
@@ -32,15 +33,25 @@ class AIPW:
     scores: ArmScores
     arms: Estimates  # their means, with the rows' influence
     projection: Projection  # which gave them, and can do so for another outcome
-    findings: list[Finding] = field(default_factory=list)
+    bias: SharedBias | None = None
+    second_order: np.ndarray | float = 0.0  # what was taken for it from each arm's mean, though not in the projection
 
-    def allowing(self, name: str, bias: np.ndarray, findings: list[Finding]) -> "AIPW":
-        """With an allowance for this one move of the contrasts, which subgroups and the like then make too."""
-        move = np.insert(bias, self.scores.control, 0)[None]
-        # The mean of what was observed has no bias, so the arms share it out.
-        move = move - move @ np.average(self.weights.received, 0, self.weights.rows.weight)
-        scores = replace(self.scores, biases=self.scores.biases | {name: move[:, None]})
-        return replace(self, scores=scores, arms=self.arms.allowing({name: move}), findings=self.findings + findings)
+    def less(self, bias: SharedBias) -> "AIPW":
+        """Corrected for a bias of the contrasts, and allowing for the rest of it. Subgroups and the like follow."""
+        correction = self._by_arm(bias.correction)
+        if self.scores.binary:
+            room = np.where(correction > 0, self.arms.values, 1 - self.arms.values).clip(0)
+            correction *= min(MOST_OF_ROOM * (room / (np.abs(correction) + 1e-100)).min(), 1)
+        move = self._by_arm(bias.allowance)
+        biases = self.scores.biases | {SHARED_BIAS: move[None, None]}
+        scores = replace(self.scores, predicted=self.scores.predicted - correction, biases=biases)
+        arms = replace(self.arms, values=self.arms.values - correction).allowing({SHARED_BIAS: move})
+        return replace(self, scores=scores, arms=arms, bias=bias, second_order=correction)
+
+    def _by_arm(self, of_contrasts: np.ndarray) -> np.ndarray:
+        """The mean of what was observed has no bias, so the arms share that of their contrasts."""
+        move = np.insert(of_contrasts, self.scores.control, 0)
+        return move - move @ np.average(self.weights.received, 0, self.weights.rows.weight)
 
     @property
     def outcomes(self) -> np.ndarray:

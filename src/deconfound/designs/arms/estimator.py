@@ -19,7 +19,7 @@ from deconfound.inference.estimates import Covariance, Estimates
 from deconfound.inference.peers import tilt, weight_bound
 from deconfound.learners import blend
 from deconfound.nuisance.fitting import Nuisance
-from deconfound.nuisance.shared_bias import SHARED_BIAS, shared_bias
+from deconfound.nuisance.shared_bias import shared_bias
 from deconfound.nuisance.stacking import Stacked
 from deconfound.study.mapping import for_all_rows
 from deconfound.study.study import Study
@@ -101,7 +101,7 @@ def corrected(study: Study, nuisance: Nuisance) -> tuple[AIPW, ArmPredictor]:
     indicators = found.scores.received[:, found.scores.treated]
     bias = shared_bias(nuisance, residual, indicators, found.scores.treatment_residual)
     if bias.allowance.any():
-        found = found.allowing(SHARED_BIAS, bias.allowance, bias.findings)
+        found = found.less(bias)
     predictor = ArmPredictor(
         outcome.ensemble(),
         nuisance.treatment.ensemble(),
@@ -132,12 +132,14 @@ def _steps(study: Study, nuisance: Nuisance, found: AIPW) -> list[Finding]:
         variance = finding("experiment_variance")
     if found.scores.binary:
         weighting.append(finding("targeted"))
+    if found.bias:
+        weighting += found.bias.steps
     return [*nuisance.steps(), *weighting, *design_steps(study), variance]
 
 
 def answer_of(study: Study, nuisance: Nuisance, found: AIPW) -> Answer:
     """The arms' means, with the record of what was done."""
-    findings = [*found.findings, *assumed(study, nuisance)]
+    findings = [*(found.bias.findings if found.bias else ()), *assumed(study, nuisance)]
     if study.rows.chance is None:
         findings += grouped.between_clusters(study, found.projection.fitted.residual, found.scores.treatment_residual)
     steps = _steps(study, nuisance, found)

@@ -8,7 +8,7 @@ the curve is mean m(t, X) + B(t)'b. That removes the plug-in's bias whenever tho
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -35,6 +35,7 @@ class CurveFit:
     coefficients: Estimates
     slope: Estimates  # the curve's, averaged over the doses received
     shared_bias: SharedBias  # per unit of the dose's normal score
+    second_order: np.ndarray  # what its correction took from the coefficients
     residual: np.ndarray  # the held-out one, within groups
     group_effects: np.ndarray  # each row's
 
@@ -186,11 +187,11 @@ def corrected_curve(traces: Traces, propensity: Propensity, among_positive: Prop
     left = np.where(rows.observed, targets[:, 0] - regression.fitted(coef), np.nan)
     bias = shared_bias(nuisance, left, propensity.score[:, None], surplus)
     centred_score = propensity.score_coef - (propensity.share @ propensity.score) * basis.constant
-    curve = curve.allowing({SHARED_BIAS: bias.allowance * centred_score})
+    second_order = bias.correction * centred_score
+    curve = replace(curve, values=curve.values - second_order).allowing({SHARED_BIAS: bias.allowance * centred_score})
     slope = curve.contrast(basis.mean_slope(rows.t, rows.weight))  # which smoothing hardly biases
-    return CurveFit(
-        curve.allowing({"smoothing": square_root(fresh.smoothing_bias)}), slope, bias, targets[:, 0], group_effects
-    )
+    curve = curve.allowing({"smoothing": square_root(fresh.smoothing_bias)})
+    return CurveFit(curve, slope, bias, second_order, targets[:, 0], group_effects)
 
 
 def without_error(values: np.ndarray) -> Estimates:

@@ -29,7 +29,7 @@ from deconfound.inference.support import support_by_dose
 from deconfound.learners import blend
 from deconfound.learners.sample import Dose
 from deconfound.nuisance.fitting import Nuisance
-from deconfound.nuisance.shared_bias import SHARED_BIAS
+from deconfound.nuisance.shared_bias import SHARED_BIAS, SharedBias
 from deconfound.study.mapping import for_all_rows
 from deconfound.study.study import Study
 
@@ -98,12 +98,14 @@ def _centred(
     return replace(predictor, offset=offset), effects + offset
 
 
-def _allowing(scores: Scores, bias: np.ndarray, propensity: Propensity) -> Scores:
-    """For a bias of this much per unit of the normal score, which moves the slope by as much of the score's."""
-    if not bias.any():
+def _less(scores: Scores, bias: SharedBias, propensity: Propensity) -> Scores:
+    """A bias per unit of the normal score moves the slope by that much of the score's own."""
+    if not bias.allowance.any():
         return scores
     rise = propensity.basis.mean_slope(scores.rows.t, scores.rows.weight) @ propensity.score_coef
-    return replace(scores, biases={SHARED_BIAS: np.outer(bias * rise, [0, 1])[:, None]})
+    by_arm = np.array([0, rise])
+    predicted = scores.predicted - bias.correction * by_arm
+    return replace(scores, predicted=predicted, biases={SHARED_BIAS: bias.allowance * by_arm[None, None]})
 
 
 def _curve(study: Study, traces: Traces, propensity: Propensity, coefficients: Estimates) -> Curve:
@@ -120,11 +122,12 @@ def _columns(traces: Traces, nuisance: Nuisance) -> dict[str, np.ndarray]:
     return {"outcome_fitted": traces.fitted[0], "expected_dose_score": nuisance.treatment.predictions()[:, 0]}
 
 
-def _steps(study: Study, nuisance: Nuisance, basis: DoseBasis) -> list[Finding]:
+def _steps(study: Study, nuisance: Nuisance, basis: DoseBasis, bias: SharedBias) -> list[Finding]:
     return [
         *nuisance.steps(),
         finding("slope_corrected", positive=basis.atom is not None),
         finding("curve_corrected"),
+        *bias.steps,
         *design_steps(study),
         finding("influence_variance", inflation=nuisance.inflation, drift=False),
         finding("band"),
@@ -140,7 +143,7 @@ def fit_dose(study: Study, nuisance: Nuisance, n_jobs: int | None) -> Fit:
     fit = corrected_curve(traces, propensity, among, nuisance)
     curve = _curve(study, traces, propensity, fit.coefficients)
 
-    scores = _allowing(slope_scores(traces, among, nuisance), fit.shared_bias.allowance, propensity)
+    scores = _less(slope_scores(traces, among, nuisance), fit.shared_bias, propensity)
     slope = headline(scores)
     likely = likely_doses(propensity.expected, among)
     cate = _held_out_slopes(traces, likely, propensity.expected)
@@ -159,10 +162,10 @@ def fit_dose(study: Study, nuisance: Nuisance, n_jobs: int | None) -> Fit:
     answer = Answer(
         [Means.of_slope(slope, OWN_SLOPE), Means.of_slope(fit.slope, CURVE_SLOPE)],
         ByDose(study.outline).crude(study.rows),
-        _steps(study, nuisance, basis),
+        _steps(study, nuisance, basis, fit.shared_bias),
         [*assumed(study, nuisance), *between, *fit.shared_bias.findings],
         learners=nuisance.table(),
-        record={"curve": curve},
+        record={"curve": curve, "second_order": fit.second_order},
     )
     by_row = replace(ByRow.of(study, scores, slope, _columns(traces, nuisance)), effects=effects, cate=cate)
     return with_models(Fit(answer, by_row, predictions=traces), study, nuisance, predictor)

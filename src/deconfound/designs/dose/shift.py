@@ -46,6 +46,7 @@ def shifted_means(study: Study, fit: Fit, doses: np.ndarray, n_jobs: int | None)
         change[some] += moved @ local.coef
         functional += population[some] @ moved
     weighted = local.weighted(functional)
+    change -= _rise(basis, rows.t, doses, fit.answer.record["second_order"])
 
     observed = fitted + nuisance.response * np.nan_to_num(rows.y - fitted)
     values = [share @ observed, population @ change]

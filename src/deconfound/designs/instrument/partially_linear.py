@@ -15,7 +15,7 @@ from deconfound.designs import grouped
 from deconfound.designs.steps import assumed, design_steps
 from deconfound.designs.two_outcomes import with_losses
 from deconfound.errors import DeconfoundError
-from deconfound.findings import Finding, finding
+from deconfound.findings import finding
 from deconfound.fit import Answer, ByRow, Fit
 from deconfound.inference.estimates import Estimates
 from deconfound.inference.groups import FixedEffects
@@ -26,7 +26,7 @@ from deconfound.nuisance.fitting import Nuisance, inflation_of, response_weights
 from deconfound.nuisance.folds import assign_folds
 from deconfound.nuisance.prediction import held_out
 from deconfound.nuisance.preparation import prepare
-from deconfound.nuisance.shared_bias import SHARED_BIAS, shared_bias
+from deconfound.nuisance.shared_bias import SHARED_BIAS, SharedBias, shared_bias
 from deconfound.nuisance.stack import Stack, learners_of, plan
 from deconfound.nuisance.swaps import Probe
 from deconfound.nuisance.targets import Target
@@ -37,7 +37,7 @@ from deconfound.study.study import Study
 LEAST_UNEXPLAINED = 0.01
 
 
-def _slope(study: Study, nuisance: Nuisance, instrument: np.ndarray) -> tuple[ByRow, Estimates, list[Finding]]:
+def _slope(study: Study, nuisance: Nuisance, instrument: np.ndarray) -> tuple[ByRow, Estimates, SharedBias]:
     """For the slope of the study's outcome in the `instrument`'s residual, which counts as two arms as a dose does."""
     rows = study.rows
     stack = nuisance.outcome
@@ -56,7 +56,7 @@ def _slope(study: Study, nuisance: Nuisance, instrument: np.ndarray) -> tuple[By
         control=0,
         binary=False,
         population=np.ones(len(residual)),
-        predicted=predicted + groups.fitted(residual)[:, None],
+        predicted=predicted + groups.fitted(residual)[:, None] - np.r_[0, bias.correction],
         riesz=np.c_[nuisance.response, nuisance.response + riesz],
         residual=within,
         received=np.c_[1 - instrument, instrument],
@@ -67,7 +67,7 @@ def _slope(study: Study, nuisance: Nuisance, instrument: np.ndarray) -> tuple[By
     )
     slope = headline(scores)
     columns = {"instrument_residual": instrument, "outcome": predicted[:, 0]}
-    return ByRow.of(study, scores, slope, columns), slope, bias.findings
+    return ByRow.of(study, scores, slope, columns), slope, bias
 
 
 def _probe(study: Study, nuisance: Nuisance, scores: Scores) -> Probe:
@@ -112,11 +112,16 @@ def fit_partially_linear(
     response = response_weights(outcome.problem, rows.observed, folds, rng=rng, n_jobs=n_jobs, learners=learners)
     nuisance = Nuisance(outcome, folds, of_outcome, of_instrument, response, inflation_of(study))
     second = replace(nuisance, prepared=treatment, outcome=of_treatment)
-    by_row, slope, alarms = _slope(study, nuisance, instrument)
-    second_rows, second_slope, second_alarms = _slope(first_stage, second, instrument)
-    steps = [*nuisance.steps(), *design_steps(study), finding("residuals_regressed")]
+    by_row, slope, bias = _slope(study, nuisance, instrument)
+    second_rows, second_slope, second_bias = _slope(first_stage, second, instrument)
+    steps = [
+        *nuisance.steps(),
+        *design_steps(study),
+        finding("residuals_regressed"),
+        *(bias.steps or second_bias.steps),
+    ]
     steps.append(finding("influence_variance", inflation=nuisance.inflation, drift=False))
     table = with_losses(nuisance.table(), second.table(), "first_stage")
-    answer = Answer([], None, steps, assumed(study, nuisance) + (alarms or second_alarms), learners=table)
+    answer = Answer([], None, steps, assumed(study, nuisance) + (bias.findings or second_bias.findings), learners=table)
     fit = Fit(answer, by_row, probe=partial(_probe, study, nuisance, by_row.scores))
     return fit, second_rows, Estimates.stack([slope, second_slope])

@@ -14,6 +14,7 @@ from deconfound.learners.built_in import built_in
 from deconfound.nuisance.fitting import fit_nuisance, inflation_of, response_weights
 from deconfound.nuisance.folds import assign_folds
 from deconfound.nuisance.preparation import prepare
+from deconfound.nuisance.shared_bias import SHARED_BIAS
 from deconfound.nuisance.swaps import Probe
 from deconfound.study.loading import without_missing_outcomes
 from deconfound.study.mapping import for_all_rows
@@ -93,4 +94,9 @@ def offsets(study: Study, *, whole_model: bool, n_jobs: int | None) -> Offsets:
     if not whole_model:
         return Offsets(np.c_[groups, groups], groups, noise=noise)
     noise *= inflation_of(replace(study, inflation=1.0))  # the sampling error allows for the study's own
-    return Offsets(aipw.outcomes[place], groups, noise, aipw.contrasts.allowances, model, aipw.findings)
+    contrasts = aipw.contrasts
+    findings = []
+    if aipw.bias:  # the matches' residuals undo its correction, so that too is only allowed for
+        contrasts = contrasts.allowing({SHARED_BIAS: aipw.bias.correction})
+        findings = aipw.bias.findings
+    return Offsets(aipw.outcomes[place], groups, noise, contrasts.allowances, model, findings)

@@ -1,7 +1,7 @@
 """The arms' risks at every step of follow-up, adjusted and crude."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -95,8 +95,8 @@ def adjusted_incidence(
 ) -> Incidence:
     """Repeat the `horizon`'s estimate at every step. `last` has the horizon's pseudo-outcomes.
 
-    There the event's predictions were also shrunk and targeted, and its variance has allowances for bias. An earlier
-    step gets a share of both: the share of the crude risk that has been reached.
+    There the event's predictions were also shrunk and targeted, and bias was corrected and allowed for. An earlier
+    step gets a share of all that: the share of the crude risk that has been reached.
     """
     progress = -np.expm1(-timeline.increments(EVENT).cumsum())
     progress /= progress[-1]
@@ -121,6 +121,8 @@ def adjusted_incidence(
             yield risks[EVENT]
 
     def allowing(estimates: Estimates, shares: np.ndarray, but: str = "") -> Estimates:
+        second_order = np.kron(shares, horizon.second_order * np.ones(len(horizon.arms)))
+        estimates = replace(estimates, values=estimates.values - second_order)
         allowances = horizon.arms.allowances.items()
         return estimates.allowing({name: np.kron(shares, moves) for name, moves in allowances if name != but})
 
