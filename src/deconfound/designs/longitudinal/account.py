@@ -61,9 +61,8 @@ class LongitudinalAccount(Account):
         return [self.design.balance(), Table(findings=self._waiting())]
 
     def _waiting(self) -> list[Finding]:
-        return (
-            [finding("grace_period", strategies=self.design.record["waiting"])] if self.design.record["waiting"] else []
-        )
+        waiting = self.design.record["waiting"]
+        return [finding("grace_period", strategies=waiting)] if waiting else []
 
     def assumptions(self) -> list[str]:
         return presentation.assumptions(self.analysis, self.design.record)
@@ -103,11 +102,10 @@ class LongitudinalAccount(Account):
         ]
 
     def summary_tables(self) -> dict[str, pd.DataFrame]:
+        record = self.design.record
         return super().summary_tables() | {
-            "Adherence, at the start of the last period": self.design.record["adherence"]
-            .groupby("strategy", sort=False)
-            .tail(1),
-            "The natural course, beside what was observed": self.design.record["natural_course"].tail(1),
+            "Adherence, at the start of the last period": record["adherence"].groupby("strategy", sort=False).tail(1),
+            "The natural course, beside what was observed": record["natural_course"].tail(1),
         }
 
     def details(self) -> dict[str, Any]:
