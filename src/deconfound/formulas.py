@@ -219,6 +219,11 @@ def sum_of_lines(table: np.ndarray, places: np.ndarray) -> np.ndarray:
     return indicators(places, len(table)) @ table
 
 
+# SciPy's own refuse a symbol if SCIPY_ARRAY_API is set.
+expit = one_step(special.expit)
+logit = one_step(special.logit)
+
+
 def _method(name: str, owner: Any, /, *arguments: Any, **keywords: Any) -> Any:
     return getattr(owner, name)(*arguments, **keywords)
 
@@ -229,7 +234,7 @@ _METHODS = ("astype", "clip", "max", "mean", "reshape", "round", "sum", "take")
 _OF_PARTS = ("__call__", "evaluate", "mean_of_nearest", "sum_of_levels")
 _FUNCTIONS: tuple[Callable[..., Any], ...] = (
     *(np.add, np.subtract, np.multiply, np.divide, np.negative, np.power, np.sqrt, np.matmul, np.rint),
-    *(np.exp, np.log, np.sin, np.cos, np.tanh, np.arcsinh, special.expit, special.logit),
+    *(np.exp, np.log, np.sin, np.cos, np.tanh, np.arcsinh, expit, logit),
     *(np.equal, np.not_equal, np.greater, np.less_equal, np.bitwise_and, np.bitwise_or, np.where),
     *(np.concatenate, np.stack, np.delete, np.insert, np.diff, np.cumprod, np.interp, np.searchsorted),
     *(np.zeros_like, np.tensordot),

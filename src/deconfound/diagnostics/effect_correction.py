@@ -20,12 +20,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
-from scipy.special import expit, logit, softmax
+from scipy.special import softmax
 
 from deconfound.analysis import Analysis, Origin, Table, remembered
 from deconfound.diagnostics.row_models import RowModel, row_model
 from deconfound.fit import Predictor
-from deconfound.formulas import at_arm, indicators, sum_of_lines
+from deconfound.formulas import at_arm, expit, indicators, logit, sum_of_lines
 from deconfound.inference.estimates import Estimates
 from deconfound.inference.sampling import Sampling
 from deconfound.inference.scores import Scores

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
-from scipy.special import expit
 
-from deconfound.formulas import by_column, regressed
+from deconfound.formulas import by_column, expit, regressed
 from deconfound.learners.sample import Coding, Dose, Model, Sample, Task
 
 BOTH = ("outcome", "treatment")

@@ -4,9 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import expit, logit
 
-from deconfound.formulas import at_arm, for_each_row
+from deconfound.formulas import at_arm, expit, for_each_row, logit
 from deconfound.inference.estimates import Estimates
 from deconfound.inference.groups import FixedEffects
 from deconfound.inference.sampling import Sampling

@@ -6,9 +6,8 @@ from functools import reduce
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import expit
 
-from deconfound.formulas import by_column, for_each_row, in_blocks, regressed, softmax
+from deconfound.formulas import by_column, expit, for_each_row, in_blocks, regressed, softmax
 from deconfound.learners.nets import layers
 from deconfound.learners.nets.fitted import Network
 from deconfound.learners.nets.layers import Array, Net

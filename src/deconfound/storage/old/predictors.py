@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, logit
 
-from deconfound.formulas import at_arm, for_each_row, in_blocks, place_among, softmax
+from deconfound.formulas import at_arm, expit, for_each_row, in_blocks, logit, place_among, softmax
 from deconfound.inference.dose_basis import DoseBasis
 from deconfound.learners.features import Features
 from deconfound.learners.sample import Arms, Dose
