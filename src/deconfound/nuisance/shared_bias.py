@@ -39,9 +39,9 @@ MOST_LANDMARKS = 1000  # a budget: the time goes as their square
 PATTERN_LANDMARKS = 60  # enough along a pattern's few axes
 MOST_LEVERAGE = 0.7  # a row with more lies beyond the others, which say little of it
 ROUNDING = 1e-10  # of the basis's sum of squares, in single precision
-# The allowance for what a pattern's b has not found, in units of b. On the tuning draws that was up to twice b, and
+# The allowance for what a pattern's b has not found, in units of b. On the tuning draws that was up to 1.4 b, and
 # intervals reach twice the allowance.
-UNFOUND = 1.25
+UNFOUND = 0.8
 
 
 @dataclass(frozen=True)

@@ -164,6 +164,8 @@ class Covariate:
         order = sorted(range(len(names)), key=lambda k: (-counts[k], plain(names[k]), names[k]))
         many = grouping or len(order) > ALL_INDICATORS
         shown = [k for k in order if counts[k] >= COMMON * len(codes)] if many else order[len(order) <= 2 :]
+        if any(f.kind == "number" for f in self.features):  # its rare values are tails, which the number fits better
+            shown = [k for k in shown if counts[k] >= FEWEST_TO_NAME]
         shown = [] if coded and not self.levels else shown
         features = [f for f in self.features if f.kind in ("number", "mark", "calendar")]
         for k in shown:
