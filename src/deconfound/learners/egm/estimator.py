@@ -370,7 +370,10 @@ class _Trainer:
         if any(each.x.shape[1] != first.x.shape[1] for each in samples):  # only like shapes train as one program
             return [model for each in samples for model in self([each])]
         roles = ("outcome",) if isinstance(first.coding, Unconditional) else self.roles
-        return training.fit(self.recipe(first), samples, roles)
+        recipe = self.recipe(first)
+        if not (self.paper or "round_trip" in self.overrides):  # in a stack the code is the generative half
+            recipe = replace(recipe, round_trip=0.0)
+        return training.fit(recipe, samples, roles)
 
     def on_raw_values(self, sample: Sample) -> tuple[Features | None, EGMModel]:
         """A model of the columns, or else of a view through their code if that predicts held-out rows better."""
