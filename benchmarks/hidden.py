@@ -1,7 +1,7 @@
 """Confounders that no single column shows: the default, its parts, its peers, and the check for shared bias.
 
-The defaults were tuned on seeds from 100 up. The method "0.2.0" is the default of that release, which must then be the
-one installed.
+The defaults were tuned on seeds from 100 up. A method with "0.2.0" in its name is that release's, which must then be
+the one installed.
 """
 
 import time
@@ -57,6 +57,7 @@ METHODS = {
     "components": _components,
     "true causes": lambda study: _ours(study.table(study.causes)),
     "linear": lambda study: _ours(study.table(), dc.Stack(["linear"])),
+    "linear in 0.2.0": lambda study: _ours(study.table(), dc.Stack(["linear"])),
     "doubleml": lambda study: _doubleml(study.table()),
     "egm-paper": lambda study: _ours(study.table(), "egm-paper"),
     "match on z0": lambda study: _ours(study.table(), dc.Matching(dc.CausalEGM())),

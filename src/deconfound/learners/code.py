@@ -20,7 +20,7 @@ from deconfound.records import saved_as
 AMOUNT, FLAG, COUNT = range(3)  # the columns' likelihoods: normal, Bernoulli, and Poisson with a dispersion
 FEWEST_COLUMNS = 50  # with fewer, the learners do as well on the columns themselves
 LARGEST_CODE = 32  # a budget: encoding a row takes time as its square
-COLUMNS_PER_CAUSE = 20  # with so many, a table is plainly one of measures, and its code is always worth trying
+COLUMNS_PER_CAUSE = 12  # with so many, a table is plainly one of measures, and its code is always worth trying
 # How far above the largest eigenvalue of pure noise a cause must stand. Rare flags' noise reaches 1.2 times that.
 NOISE_MARGIN = 1.25
 LARGEST_MEAN_COUNT = 10  # above it a count is as good as normal

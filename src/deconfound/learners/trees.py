@@ -16,6 +16,7 @@ from deconfound.records import saved_as
 
 MOST_TREES = 300  # a budget; as a rule early stopping comes first
 FEWEST_COLUMNS = 15  # that the trees see, however little they promise
+MOST_COLUMNS = 64  # where more promise, they measure the same few causes, or each adds too little for a split
 FEWEST_CLUSTERS = 20  # with fewer, a sixth of them would be too few to stop by
 SCREEN_ROWS = 20_000  # which show any column that trees could use
 FEWEST_ROWS = 12  # two leaves of five rows, and two rows to stop by
@@ -42,7 +43,7 @@ def _promising(task: Task) -> np.ndarray:
         score = np.maximum(score, ((targets @ tame) ** 2).max(0) / (np.einsum("ij,ij->j", tame, tame) + 1e-6))
         tame *= tame
     count = np.count_nonzero(score > 4 + np.log(x.shape[1]))  # a lenient chi-square: a few noise columns pass
-    return np.sort(np.argsort(-score, kind="stable")[: max(FEWEST_COLUMNS, count)])
+    return np.sort(np.argsort(-score, kind="stable")[: np.clip(count, FEWEST_COLUMNS, MOST_COLUMNS)])
 
 
 def _held_out(task: Task) -> np.ndarray:

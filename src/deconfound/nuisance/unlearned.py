@@ -18,7 +18,7 @@ from deconfound.nuisance.stacking import Stacked
 # On the tuning draws, the bias that the second-order term left was 1 to 2 of these units where causes are smooth; and
 # 2 to 6 where rows are of kinds, whose sharp borders are learned more slowly. Intervals reach twice the allowance.
 SMOOTH_MULTIPLE = 1.0
-KINDS_MULTIPLE = 3.5
+KINDS_MULTIPLE = 3.0
 ROWS = 1500  # which give c and v to about a tenth
 
 
