@@ -132,7 +132,7 @@ class Code:
         return replace(code._refitted(values, _whitened(z))._aligned(), columns=columns[order])
 
     def with_kinds(self, x: np.ndarray) -> Self:
-        """With an eigenmap, if these rows' codes lie in clumps."""
+        """With an eigenmap, if the codes of these rows, which are in random order, lie in clumps."""
         return replace(self, eigenmap=Eigenmap.learn(self(x)))
 
     @property

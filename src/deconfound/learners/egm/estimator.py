@@ -41,7 +41,7 @@ class CausalEGM(TwoRecipes):
         weight_decay: AdamW's.
         sparsity: The strength of the group lasso on the encoder's inputs.
         round_trip: The weight of the reconstruction and adversarial losses; 0 removes them, and with them the
-            code that a wide table's covariates generate.
+            code that a wide table's covariates generate. In a stack, the tuned networks have none unless it is given.
         covariate_gan: Whether a critic judges decoded covariates, besides the one that judges codes.
         latent_reconstruction: Whether a decoded code must encode back to itself.
         treatment_type: "discrete" or "continuous". By default text and two values are discrete.
@@ -396,6 +396,7 @@ def _view(sample: Sample) -> Features | None:
     some = sample.rows(np.sort(np.random.default_rng(0).permutation(rows)[: learning_rows(columns)]))
     if (code := Code.learn(some.x, np.arange(columns))) is None:
         return None
+    code = code.with_kinds(np.random.default_rng(0).permutation(some.x))
     return Features((), [], None, scaler=scaler, code=code).screened(some.x, partial(targets_of, some))[0]
 
 
