@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,11 @@ from deconfound.study.spec import Spec
 from deconfound.study.study import Study
 
 LIBRARIES = ("jax", "lightgbm", "numpy", "optax", "pandas", "pyarrow", "scikit-learn", "scipy")
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {"deconfound": __version__} | {library: version(library) for library in LIBRARIES}
 
 
 def _load(data: Any, specs: list[Spec], estimator: Estimator) -> list[Study]:
@@ -45,8 +51,7 @@ def analyse(data: Any, specs: list[Spec], method: str, estimator: Estimator, *, 
     studies = _studies(data, specs, estimator)
     log(studies[0].outline.findings)  # said now, while the run can still be stopped
     path = Path(data).expanduser().absolute() if isinstance(data, str | os.PathLike) else None
-    versions = {"deconfound": __version__} | {library: version(library) for library in LIBRARIES}
-    provenance = Provenance(method, estimator.kind, path.name if path else None, versions)
+    provenance = Provenance(method, estimator.kind, path.name if path else None, dict(_versions()))
     analyses: dict[str, Analysis] = {}
     first_fits: dict[int, Fit] = {}  # by their matrix: outcomes on the same rows share a treatment model
 

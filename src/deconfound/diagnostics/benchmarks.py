@@ -7,8 +7,8 @@ splines of the other covariates, which stand in for it as far as they can.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pandas as pd
@@ -31,6 +31,8 @@ MOST_TRIED, SHOWN = 10, 5
 ROWS, CELLS = 4000, 1_000_000  # which measure a strength of 0.05 to about a seventh
 ROWS_PER_COLUMN, MOST_COLUMNS = 100, 30  # of the other covariates, whose splines then fit under 5% of any noise
 FEWEST_GROUPS = 20  # in the sample, or else rows are drawn singly
+CHANCE_RELEVANCE = 15  # a chi-square that one in a thousand unrelated columns reaches, in any of its eight looks
+RIDGE = 1e-9  # which only settles terms that repeat each other
 MOST_STRENGTH = 0.99  # at 1 the bounds would be infinite
 
 
@@ -55,12 +57,37 @@ def _splines(column: np.ndarray) -> np.ndarray:
     return np.c_[column, column**2, (column[:, None] - knots).clip(0)]
 
 
-def _explained(values: np.ndarray, terms: np.ndarray) -> np.ndarray:
-    """The least-squares fit of each column."""
-    centre = values.mean(0)
+def _standardised(terms: np.ndarray) -> np.ndarray:
     terms = terms - terms.mean(0)
-    terms /= terms.std(0) + 1e-12
-    return centre + terms @ (np.linalg.pinv(terms.T @ terms, 1e-10, hermitian=True) @ (terms.T @ (values - centre)))
+    return terms / (terms.std(0) + 1e-12)
+
+
+@dataclass(frozen=True)
+class _StandIns:
+    """Splines of some of the matrix's columns, standardised, with their cross-products."""
+
+    terms: np.ndarray
+    column: np.ndarray  # of each term
+    gram: np.ndarray
+
+    @classmethod
+    def of(cls, x: np.ndarray, columns: np.ndarray) -> Self:
+        splines = [_splines(x[:, j].astype(float)) for j in columns]
+        terms = _standardised(np.hstack([np.zeros((len(x), 0)), *splines]))
+        return cls(terms, np.repeat(columns, [each.shape[1] for each in splines]), terms.T @ terms)
+
+    def explained(self, values: np.ndarray, further: np.ndarray, without: list[int]) -> np.ndarray:
+        """Each column's least-squares fit on the `further` terms, and on the splines of all other columns."""
+        centre = values.mean(0)
+        further = _standardised(further)
+        kept = ~np.isin(self.column, without)
+        across = (further.T @ self.terms)[:, kept]
+        gram = np.block([[further.T @ further, across], [across.T, self.gram[np.ix_(kept, kept)]]])
+        moments = np.r_[further.T @ (values - centre), (self.terms.T @ (values - centre))[kept]]
+        coef = np.linalg.solve(gram + RIDGE * len(values) * np.eye(len(gram)), moments)
+        of_splines = np.zeros((len(kept), values.shape[1]))
+        of_splines[kept] = coef[further.shape[1] :]
+        return centre + further @ coef[: further.shape[1]] + self.terms @ of_splines
 
 
 @dataclass(frozen=True)
@@ -92,9 +119,9 @@ class _Sample:
         return relevance(self.x, targets) * [feature.measured for feature in self.study.matrix.encoding.features]
 
     @cached_property
-    def _splines(self) -> dict[int, np.ndarray]:
+    def _stand_ins(self) -> _StandIns:
         count = min(MOST_COLUMNS, 1 + len(self.index) // ROWS_PER_COLUMN * 2, np.count_nonzero(self.relevance))
-        return {j: _splines(self.x[:, j].astype(float)) for j in np.argsort(-self.relevance, kind="stable")[:count]}
+        return _StandIns.of(self.x, np.argsort(-self.relevance, kind="stable")[:count])
 
     @staticmethod
     def _received(values: np.ndarray, t: np.ndarray) -> np.ndarray:
@@ -114,18 +141,18 @@ class _Sample:
     def without(self, covariate: Covariate) -> tuple[np.ndarray, np.ndarray]:
         """The predictions of the outcome and of the treatment, as a fit without it would have them."""
         own = self.study.matrix.encoding.columns(covariate.name)
-        others = [terms for j, terms in self._splines.items() if j not in own]
+        explained = partial(self._stand_ins.explained, without=own)
         t = self.rows.t
         outcomes = [self._received(each, t) for each in self._held_fixed(self.nuisance.outcome, own)]
         given = self.nuisance.prepared.problem.coding.target(t)
-        outcome = _explained(self.outcome, np.hstack([*outcomes, given, *others]))
+        outcome = explained(self.outcome, np.hstack([*outcomes, given]))
         if self.rows.chance is not None:  # an experiment's chances are known, whatever is left out
             return outcome, self.treatment
         treatments = self._held_fixed(self.nuisance.treatment, own)
         if self.treatment.shape[1] == 1:
-            return outcome, _explained(self.treatment, np.hstack([*treatments, *others]))
+            return outcome, explained(self.treatment, np.hstack(treatments))
         long, *short = (_log_odds(each) for each in (self.treatment, *treatments))
-        return outcome, softmax(_explained(long, np.hstack([*short, *others])), axis=1)
+        return outcome, softmax(explained(long, np.hstack(short)), axis=1)
 
 
 def _log_odds(chances: np.ndarray) -> np.ndarray:
@@ -156,7 +183,8 @@ def _strengths(analysis: Analysis, sample: _Sample) -> pd.DataFrame:
     weight = rows.weight * rows.observed
     long = analysis.exposure.riesz_mean_square(analysis, rows, sample.treatment)
     lines = []
-    for covariate in covariates[:MOST_TRIED]:
+    related = [each for each in covariates if sample.relevance[encoding.columns(each.name)].max() > CHANCE_RELEVANCE]
+    for covariate in covariates[: np.clip(len(related), SHOWN, MOST_TRIED)]:
         outcome, treatment = sample.without(covariate)
         noise = _noise_about(np.c_[outcome, sample.outcome], rows.y, rows, weight)
         cf_y, cf_d = gains(

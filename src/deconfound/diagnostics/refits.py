@@ -22,6 +22,9 @@ PLACEBO = "placebo treatment"
 SUBSETS = 3
 SUBSET_SHARE = 0.8  # as in DoWhy's refuter
 FALSE_ALARMS = 0.01  # for each check. At the intervals' 5%, one sound study in twenty would fail its placebo
+# With so many rows, halves train well enough that two fits in two folds measure a covariate as one in five folds does,
+# and cost less.
+HALVED_BENCHMARK_ROWS = 10_000
 FEWEST_IN_ARM = 3  # for a variance
 
 
@@ -70,7 +73,7 @@ def _refit(analysis: Analysis, study: Study, seed: int, *, quick: bool = False) 
     check_sizes(study.rows, outline.treatment, outline.outcome, FEWEST_IN_ARM)
     estimator = analysis.origin("A refit").estimator
     fit = estimator.quick_fit if quick and estimator.quick_fit else estimator.fit
-    return fit(replace(study, outline=outline), analysis.n_jobs)
+    return fit(replace(study, outline=outline, headline_only=True), analysis.n_jobs)
 
 
 def _alterations(study: Study, rng: np.random.Generator) -> Iterator[tuple[str, Study]]:
@@ -128,11 +131,13 @@ def refitted_benchmarks(analysis: Analysis, *names: str) -> Table:
         raise DeconfoundError("A benchmark must leave at least one covariate to fit with.")
     study = _some_rows(origin.study, 1, np.random.default_rng(seed))
     long = origin.fit
+    folds = long.rows.scores.folds
+    quick = len(study.rows.t) >= HALVED_BENCHMARK_ROWS and folds is not None and len(folds) * (folds.max() + 1) > 4
     lines = []
     for name, group in groups.items():
-        short = _refit(analysis, _without(study, group), seed)
+        short = _refit(analysis, _without(study, group), seed, quick=quick)
         if not _comparable(long, short):
-            long = _refit(analysis, study, seed)
+            long = _refit(analysis, study, seed, quick=quick)
         with_them = _bounds(long)
         lines += [(arm, name, *with_them[arm].gains_over(without)) for arm, without in _bounds(short).items()]
     return Table(pd.DataFrame(lines, columns=["arm", "covariate", "cf_y", "cf_d"]))

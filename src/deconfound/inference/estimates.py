@@ -266,7 +266,8 @@ class Estimates:
         if len(root) < 2:
             return level
         unit = root / (np.linalg.norm(root, axis=1, keepdims=True) + 1e-300)
-        largest = np.abs(np.random.default_rng(0).standard_normal((DRAWS, len(self))) @ unit.T).max(1)
+        draws = np.random.default_rng(0).standard_normal((DRAWS, len(self))).astype(np.float32)
+        largest = np.abs(unit.astype(np.float32) @ draws.T).max(0).astype(float)
         return max(level, float(2 * special.ndtr(np.quantile(largest, level)) - 1))
 
     def studentised(self) -> Self:

@@ -118,6 +118,8 @@ class FixedEffects:
         return {k: effects[self._starts[j] : self._starts[j + 1]] for j, k in enumerate(self.used)}
 
     def fitted(self, values: np.ndarray) -> np.ndarray:
+        if not self.used:
+            return np.zeros(values.shape)
         return self.spread(self.effects([(slice(None), values.reshape(len(values), -1))])).reshape(values.shape)
 
     def within(self, values: np.ndarray) -> np.ndarray:
@@ -134,6 +136,8 @@ class FixedEffects:
 
     def unshrunk(self, residual: np.ndarray, sampling: Sampling) -> np.ndarray:
         """Residuals at the size that they would have had if no group's effect had been fitted: r / sqrt(1 - h)."""
+        if not self.used:
+            return residual
         unlevered = np.min([self._unlevered(cluster) for cluster in sampling.clusterings], 0)
         return (residual.T / np.sqrt(unlevered.clip(LEAST_UNLEVERED))).T
 

@@ -114,19 +114,20 @@ class Projection:
 
     def _regressed(self, predicted: np.ndarray) -> np.ndarray:
         """(arm, term): the least-squares fit over the population."""
-        return (self._to_terms @ (self._basis.T @ (self._population[:, None] * predicted))).T
+        return (predicted.T * self._population) @ self._basis @ self._to_terms.T
 
     def fit(self, predicted: np.ndarray, residual: np.ndarray) -> Fitted:
         """For any outcome of these rows, from its (row, arm) predictions and its residuals, 0 where it is missing."""
         shifts = self._to_shifts @ self._moments(residual)
         residual = residual - self._regressors @ shifts
         group_effects = self._groups.fitted(residual)
-        predicted = predicted + group_effects[:, None]
-        coef = self._regressed(predicted)
-        level, *differences = shifts.reshape(predicted.shape[1], -1)
+        by_arm = np.add(predicted.T, group_effects, order="C")  # a row for each arm is several times as quick
+        coef = self._regressed(by_arm.T)
+        by_arm -= coef @ self._basis.T
+        level, *differences = shifts.reshape(len(by_arm), -1)
         return Fitted(
             coef + level + np.insert(differences, self.scores.control, 0, axis=0),
-            predicted - self._basis @ coef.T,
+            by_arm.T,
             (residual - group_effects) * self._observed,
             group_effects,
         )
@@ -152,7 +153,7 @@ class Projection:
         # As a rule the two signs are two arms, each a weighted mean with its own leverage.
         sides = [through_instruments.clip(0), through_instruments.clip(max=0)]
         residuals = factor * through_groups + sum(self._sampling.left_out(side, _shares(side)) for side in sides)
-        return _Lever(factor[:, None] * predictions, residuals), factor
+        return _Lever(np.asfortranarray(factor[:, None] * predictions), residuals), factor
 
     def _unshrunk(self, fitted: Fitted) -> np.ndarray:
         """The residuals at the size that they would have had without fitting."""
@@ -228,8 +229,8 @@ class Projection:
         """`arms()` for another outcome of the same rows, as `fit` takes it, with no allowances. It repeats quickly."""
         fitted = self.fit(predicted, residual)
         unshrunk = self._unshrunk(fitted)
-        influence = np.stack([lever.influence(fitted, unshrunk) for lever in self._overall_levers], 1)
-        return Estimates.of(fitted.coef[:, 0], influence @ self._from_differences.T, self._sampling)
+        influence = np.array([lever.influence(fitted, unshrunk) for lever in self._overall_levers])
+        return Estimates.of(fitted.coef[:, 0], (self._from_differences @ influence).T, self._sampling)
 
 
 def headline(scores: Scores) -> Estimates:

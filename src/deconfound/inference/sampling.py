@@ -118,6 +118,8 @@ def _two_way(first: np.ndarray, second: np.ndarray, cells: np.ndarray) -> np.nda
 
 def _satterthwaite(units: np.ndarray) -> float:
     """df = 2 V² / var(V), for V = sum u². It is small when a handful of units make up the variance."""
-    squares = (units / (np.abs(units).max() + 1e-300)).astype(float) ** 2
-    spread = ((squares - squares.mean()) ** 2).sum()
-    return float(np.clip(2 * squares.sum() ** 2 / (spread + 1e-300), FEWEST_DF, max(len(units) - 2, FEWEST_DF)))
+    squares = np.square(units, dtype=float)
+    squares /= squares.sum() + 1e-300  # or their squares could underflow
+    total = squares.sum()
+    squares -= total / len(squares)
+    return float(np.clip(2 * total**2 / (squares @ squares + 1e-300), FEWEST_DF, max(len(units) - 2, FEWEST_DF)))

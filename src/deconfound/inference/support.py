@@ -22,14 +22,17 @@ def _windows(rows: Rows, expected: np.ndarray, doses: np.ndarray, radius: np.nda
     seen = seen[np.argsort(rows.t[seen], kind="stable")]
     t = rows.t[seen]
     population = np.sort(expected)
+    expected = expected[seen]
+    weight = rows.weight[seen]
+    at_atom = int(np.sum(t == atom))  # which is the lowest dose
     found = np.zeros((2, len(doses)))
     for k, dose in enumerate(doses):
-        near = seen[t.searchsorted(dose - radius[k]) : t.searchsorted(dose + radius[k], "right")]
-        near = near[(rows.t[near] == atom) == (dose == atom)]
-        if len(near):
+        within = slice(max(t.searchsorted(dose - radius[k]), at_atom), t.searchsorted(dose + radius[k], "right"))
+        near = slice(0, at_atom) if dose == atom else within
+        if near.stop > near.start:
             low, high = np.quantile(expected[near], [ODD_ROWS, 1 - ODD_ROWS])
             alike = population.searchsorted(high, "right") - population.searchsorted(low)
-            found[:, k] = effective_size(rows.weight[near]), alike / len(population)
+            found[:, k] = effective_size(weight[near]), alike / len(population)
     return found
 
 

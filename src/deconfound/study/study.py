@@ -68,6 +68,7 @@ class Study:
     source: Source
     shared_propensity: Any = None  # another outcome's nuisance models on these rows, whose treatment model serves again
     inflation: float = 1.0  # the factor on the residual variance, for cells that were imputed
+    headline_only: bool = False  # for a check that refits, and so needs no effects of rows and no risk curves
 
     def only(self, wanted: np.ndarray) -> "Study":
         """Some of the analysed rows, in memory."""

@@ -152,6 +152,8 @@ def by_row_of(study: Study, nuisance: Nuisance, found: AIPW) -> ByRow:
 
 def fit_of(study: Study, nuisance: Nuisance, found: AIPW, predictor: ArmPredictor, n_jobs: int | None) -> Fit:
     """From what `corrected` gave: the answer, and the rows' effects."""
+    if study.headline_only:
+        return Fit(answer_of(study, nuisance, found), by_row_of(study, nuisance, found))
     rows = study.rows
     scores = found.scores
     effects = for_all_rows("Individual effects", study.matrix, predictor.effects, len(scores.treated), n_jobs)

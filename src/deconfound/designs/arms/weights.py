@@ -32,7 +32,11 @@ class Weights:
 
     def own(self, values: np.ndarray) -> np.ndarray:
         """From (row, arm), the entry of the arm that each row had."""
-        return values[self.received]
+        return values.take(self._own_cells)
+
+    @cached_property
+    def _own_cells(self) -> np.ndarray:
+        return np.flatnonzero(self.received)
 
     @cached_property
     def population(self) -> np.ndarray:

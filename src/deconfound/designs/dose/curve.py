@@ -106,10 +106,11 @@ def _plug_in_influence(traces: Traces, levels: np.ndarray, share: np.ndarray, so
     """share (m(., X) - mean m(., X)), as coefficients. `levels` are the rows' baselines, less their mean."""
     traced_share = share[traces.traced] / share[traces.traced].sum()
     own = slice(*traces.traced.searchsorted([some.start, some.stop]))
-    influence = np.outer(share[some] * levels[some], traces.basis.constant)
-    shapes = traces.shapes[0, own] - traced_share @ traces.shapes[0]
-    influence[traces.traced[own] - some.start] += traced_share[own, None] * shapes
-    return influence
+    shapes = traces.shapes[0, own] - traced_share.astype(np.float32) @ traces.shapes[0]
+    shapes *= traced_share[own, None].astype(np.float32)
+    influence = np.zeros((some.stop - some.start, traces.basis.size), np.float32)
+    influence[traces.traced[own] - some.start] = shapes
+    return influence + np.outer(share[some] * levels[some], traces.basis.constant)
 
 
 def _influence(

@@ -62,7 +62,7 @@ class Regression:
     def blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
         """The terms less the groups' effects, but with their means kept."""
         for some, terms in self._raw_blocks():
-            yield some, terms - self.groups.spread(self._effects, some) + self._means
+            yield some, terms - self.groups.spread(self._effects, some) + self._means if self.groups.used else terms
 
     def within(self, values: np.ndarray) -> np.ndarray:
         """The same of a target, or of a column for each. It is 0 where the outcome is missing."""

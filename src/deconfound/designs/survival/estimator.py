@@ -189,7 +189,7 @@ def fit_survival(study: Study, stack: Stack, n_jobs: int | None) -> Fit:
         found, predictor = corrected(uncensored, nuisance)
         found = _allowing_for_censoring(found, share_known(timeline.grid[-1:], rows, arms)[0])
         fit = fit_of(uncensored, nuisance, found, predictor, n_jobs)
-        answer = _with_curves(fit.answer, study, timeline, found, last, hazards)
+        answer = fit.answer if study.headline_only else _with_curves(fit.answer, study, timeline, found, last, hazards)
     else:
         fit = fit_dose(uncensored, nuisance, n_jobs)
         alike = [each.alike(len(rows.t)) for each in nuisance.hazards.fits]
