@@ -21,6 +21,7 @@ import deconfound as dc
 from benchmarks import runner, scale
 from benchmarks.processes import deconfound, timed
 from benchmarks.speed_tables import TABLES, WRITERS
+from deconfound.cli.demos import DEMOS
 
 ROLES = ["--treatment", "t", "--outcome", "y", "--covariates", "*"]
 REPEAT_SECONDS = 7
@@ -56,7 +57,7 @@ CLUSTER = (
 TWO_FITS = """
 def fit():
     import deconfound as dc
-    say(estimate=dc.estimate(path, "t", "y", "*").estimate)
+    say(estimate=dc.{call}.estimate)
 def first():
     global client
     {start}
@@ -159,14 +160,29 @@ def feature(table, options, bench):
     return {"ours": bench.python(ESTIMATE.format(options) + "r.summary()", bench.file(table, "parquet"))}
 
 
-def dask(bench):
+def _call(demo):
+    return f"{DEMOS[demo].command}(path, **{DEMOS[demo].settings!r})"
+
+
+def dask(table, call, bench):
     """Two worker processes on this machine, beside threads."""
-    path = bench.file("1,000,000 x 10", "parquet")
-    bench.python(ESTIMATE.format(""), path, once=True)  # fills the compilation cache
+    path = bench.file(table, "parquet")
+    bench.python(f"import deconfound as dc; dc.{call}", path, once=True)  # fills the compilation cache
     return {
-        "ours": bench.python(TWO_FITS.format(start=CLUSTER) + "client.close()", path, once=True),
-        "threads": bench.python(TWO_FITS.format(start=""), path, once=True),
+        "ours": bench.python(TWO_FITS.format(start=CLUSTER, call=call) + "client.close()", path, once=True),
+        "threads": bench.python(TWO_FITS.format(start="", call=call), path, once=True),
     }
+
+
+def design(demo, size, bench):
+    """A demo's study at another size: in a warm process, and from the command line."""
+    path = bench.file(f"{size} {demo}", "parquet")
+    code = f"import deconfound as dc; step('warm', lambda: dc.{_call(demo)}.summary(), 2)"
+    steps = bench.python(code, path, once=True)["steps"]
+    words = [DEMOS[demo].command, path]
+    for name, value in DEMOS[demo].settings.items():
+        words += [f"--{name}", ",".join(value) if isinstance(value, list) else value]
+    return {"ours": {"steps": steps | {"command line": bench.run(deconfound(*words))}}}
 
 
 def groups(bench):
@@ -235,9 +251,15 @@ def interrupt(bench):
 QUICK = {
     **{table: partial(fit, table) for table in ("1,500 x 9", "ACIC 2016", "100,000 x 50", "3,000 x 600")},
     "refits": refits,
-    "million-dask": dask,
+    "million-dask": partial(dask, "1,000,000 x 10", "estimate(path, 't', 'y', '*')"),
 }
 WORK = QUICK | {
+    **{f"{demo}-dask": partial(dask, f"large {demo}", _call(demo)) for demo in ("panel", "history")},
+    **{
+        f"{size}-{demo}": partial(design, demo, size)
+        for demo in ("experiment", "panel", "history", "wide")
+        for size in ("small", "large")
+    },
     "hirano-imbens": curve,
     "new-rows": new_rows,
     "saved": saved,

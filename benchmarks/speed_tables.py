@@ -1,4 +1,4 @@
-"""The tables that the speed benchmark times, each with the columns `t` and `y`, and the file formats."""
+"""The tables that the speed benchmark times, as a rule with the columns `t` and `y`; and the file formats."""
 
 import numpy as np
 import pandas as pd
@@ -68,6 +68,14 @@ TABLES = {
     "20,000 with survival times": lambda _: survival(20_000),
     "20,000 with blanks": lambda _: blanks(20_000),
     "20,000 in five arms": lambda _: arms(20_000),
+    "small experiment": lambda _: datasets.experiment(2000).data,
+    "large experiment": lambda _: datasets.experiment(1_000_000).data,
+    "small panel": lambda _: datasets.panel(500).data,
+    "large panel": lambda _: datasets.panel(125_000).data,
+    "small history": lambda _: datasets.visits(1000).data,
+    "large history": lambda _: datasets.visits(100_000).data,
+    "small wide": lambda _: datasets.wide(2000, 300).data,
+    "large wide": lambda _: datasets.wide(20_000, 1500).data,
 }
 WRITERS = {
     "csv": lambda table, path: table.to_csv(path, index=False, float_format="%.6g"),

@@ -4,6 +4,7 @@ import os
 import pickle
 import signal
 import threading
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from joblib import parallel_config
 
 import deconfound as dc
 from deconfound import tasks
+from deconfound.cli.demos import DEMOS
 from deconfound.designs.dose import traces
 from deconfound.nuisance import folds
 from deconfound.study import matrix
@@ -84,6 +86,15 @@ def test_a_dask_cluster_gives_the_local_answer_even_if_a_worker_dies(folder):
     distributed = pytest.importorskip("distributed")
     method = dc.Stack([dc.CausalEGM(steps=100, round_trip=0), "trees"])
     expected, killed = run(folder, method=method).to_dict(), []
+    linear = dc.Stack(["linear"], folds=2, repeats=1)
+    over_time = [
+        partial(entry, dataset(400).data, **DEMOS[name].settings, method=linear)
+        for name, entry, dataset in (
+            ("panel", dc.did, dc.datasets.panel),
+            ("history", dc.longitudinal, dc.datasets.visits),
+        )
+    ]
+    locally = [study().estimate for study in over_time]
     cluster = distributed.LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
     with cluster, distributed.Client(cluster) as client, parallel_config("dask"):
         victim = next(iter(client.run(os.getpid).values()))
@@ -94,4 +105,5 @@ def test_a_dask_cluster_gives_the_local_answer_even_if_a_worker_dies(folder):
 
         with tasks.reporting_to(kill_midway):
             assert run(folder, method=method).to_dict() == expected
+        assert [study().estimate for study in over_time] == locally
     assert killed
