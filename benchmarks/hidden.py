@@ -17,6 +17,7 @@ from benchmarks.hidden_designs import DESIGNS, LATENT
 OTHERS = ["splines", "trees", "linear", "smooth"]
 COMPONENTS = 10
 DRAWS = 100
+SIZES = [(3000, 600), (12_000, 600), (48_000, 600), (3000, 2400), (3000, 9600)]
 
 
 def _fired(result):
@@ -80,6 +81,13 @@ def false_alarm(design, seed):
     return {"fired": _fired(dc.estimate(table, "t", "y", "x*", seed=seed, n_jobs=1, **options))}
 
 
+def growth(rows, columns):
+    table = dc.datasets.wide(rows, columns).data
+    start = time.process_time()
+    dc.estimate(table, "t", "y", "*", n_jobs=1)
+    return {"seconds": time.process_time() - start}
+
+
 def cases():
     for seed in range(DRAWS):
         for method in METHODS:
@@ -89,10 +97,12 @@ def cases():
 
 if __name__ == "__main__":
     options = runner.parser(__doc__)
-    options.add_argument("part", choices=["errors", "alarms"])
+    options.add_argument("part", choices=["errors", "alarms", "growth"])
     args = options.parse_args()
     if args.part == "errors":
         runner.run("hidden", list(cases()), lambda **case: measure(args.data, **case), args)
+    elif args.part == "growth":
+        runner.run("hidden-growth", [{"rows": rows, "columns": columns} for rows, columns in SIZES], growth, args)
     else:
         draws = [{"design": design, "seed": seed} for seed in range(DRAWS) for design in (*BINARY, *DOSE, *STUDIES)]
         runner.run("hidden-alarms", draws, false_alarm, args)

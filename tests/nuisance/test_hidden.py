@@ -60,6 +60,22 @@ def test_the_code_removes_a_bias_that_the_columns_leave(tmp_path):
     subprocess.run([sys.executable, "-c", script, tmp_path / "model"], check=True)
 
 
+def test_kinds_of_rows_are_adjusted_for_and_saved(tmp_path):
+    rng = np.random.default_rng(0)
+    kind = rng.integers(12, size=1200)
+    z = rng.normal(1.5 * rng.normal(size=(12, 5))[kind], 0.4)
+    data = confounded(rng.normal(z @ rng.normal(size=(5, 70))), np.linspace(-1.5, 1.5, 12)[kind], rng)
+    stacks = (dc.Stack([dc.CausalEGM(steps=10, round_trip=weight), "linear"], folds=2) for weight in (None, 0))
+    result, without = (estimate(data, stack) for stack in stacks)
+    losses = result.learners.set_index("learner")["outcome_loss"]
+    assert losses["linear on code"] < 1.3 < 2 < losses["linear"]  # the noise is 1
+    assert abs(result.estimate - 1) < 3 * result.std_error < 0.4
+    assert alarmed(without)
+    assert not alarmed(result)
+    result.save(tmp_path / "model")
+    np.testing.assert_allclose(dc.load(tmp_path / "model").predict(data[:50], 1), result.predict(data[:50], 1))
+
+
 def test_the_smooth_learner_is_called_in_only_where_a_pattern_remains(change, tmp_path):
     stack = dc.Stack(["linear", "smooth"], folds=2)
     result = estimate(change, stack)
