@@ -165,13 +165,7 @@ def test_odd_columns_are_ignored_if_unused_and_else_read_or_named(clean, tmp_pat
         wide=pl.Series(range(60)).cast(pl.Int128) // 6, blob=pl.Series([bytes([255, k // 6]) for k in range(60)])
     )
     pq.write_table(pa.table(clean).append_column("blob", pa.array(odd["blob"].to_list())), tmp_path / "data.parquet")
-    odd = odd.with_columns(nested=pl.concat_list("wide"))
-    odd.write_parquet(tmp_path / "odd.parquet")
-    odd.write_ipc(tmp_path / "odd.feather")
-    with pytest.raises(dc.DeconfoundError, match=r"'nested' cannot be read.*exclude=\['nested'\]"):
-        digest(odd, Spec("t", "y", ("nested",)))
-    wide = [(data, "wide") for data in (odd, tmp_path / "odd.parquet", tmp_path / "odd.feather")]
-    for data, name in (*wide, (odd, "blob"), (tmp_path / "data.parquet", "blob")):
+    for data, name in ((odd, "wide"), (odd, "blob"), (tmp_path / "data.parquet", "blob")):
         assert digest(data) == digest(clean)
         assert load_study(data, Spec("t", "y", ("age",), cluster=name)).rows.cluster.max() == 9
     far = clean.assign(seen=[1.0, 9e6] * 30)
@@ -179,6 +173,20 @@ def test_odd_columns_are_ignored_if_unused_and_else_read_or_named(clean, tmp_pat
     assert digest(path) == digest(clean)
     with pytest.raises(dc.DeconfoundError, match=r"'seen' cannot be read.*exclude=\['seen'\]"):
         digest(path, Spec("t", "y", ("*",)))
+
+
+@pytest.mark.parametrize(("suffix", "write"), [("parquet", "write_parquet"), ("feather", "write_ipc")])
+def test_a_file_with_128_bit_integers_opens(clean, suffix, write, tmp_path):
+    wide = pl.Series(range(60)).cast(pl.Int128) // 6
+    odd = pl.from_pandas(clean).with_columns(wide=wide).with_columns(nested=pl.concat_list("wide"))
+    try:
+        getattr(odd, write)(path := tmp_path / f"data.{suffix}")
+    except pl.exceptions.ComputeError:
+        pytest.skip("this release of polars cannot write them")
+    assert digest(path) == digest(clean)
+    assert load_study(path, Spec("t", "y", ("age",), cluster="wide")).rows.cluster.max() == 9
+    with pytest.raises(dc.DeconfoundError, match=r"'nested' cannot be read.*exclude=\['nested'\]"):
+        digest(path, Spec("t", "y", ("nested",)))
 
 
 def test_sparks_far_dates_are_asked_about(clean, tmp_path):
