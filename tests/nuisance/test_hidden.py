@@ -49,7 +49,8 @@ def test_the_code_removes_a_bias_that_the_columns_leave(tmp_path):
     result, without = (estimate(data, stack) for stack in stacks)
     losses = result.learners.set_index("learner")["outcome_loss"]
     assert losses["splines on code"] < 0.8 * losses["splines"]
-    assert abs(result.estimate - 1) < 0.6 * abs(without.estimate - 1)
+    assert abs(result.estimate - 1) < 3 * result.std_error < 0.25
+    assert alarmed(without)
     assert not without.learners["learner"].str.endswith("on code").any()
     shares = result.latent().set_index("covariate")["z0"]
     assert shares[[f"x{j}" for j in range(60, 80)]].sum() < 0.02
@@ -90,8 +91,10 @@ def test_the_smooth_learner_is_called_in_only_where_a_pattern_remains(change, tm
 def test_a_weak_stack_raises_the_alarm_and_its_interval_covers(change):
     result = estimate(change, LINEAR)
     assert ALARM in result.warnings[0]
-    assert result.estimate > 1 + 4 * 0.11  # sampling errors
-    assert result.ci[0] < 1
+    plain = np.linalg.lstsq(change.drop(columns="y").assign(constant=1), change["y"])[0][-2]
+    assert plain > 1 + 4 * 0.11  # sampling errors
+    assert abs(result.estimate - 1) < 0.4 * (plain - 1)
+    assert result.ci[0] < 1 < result.ci[1]
     randomised = change.assign(t=np.random.default_rng(1).binomial(1, 0.5, len(change)))
     assert not alarmed(estimate(randomised, LINEAR, propensity=0.5))
 

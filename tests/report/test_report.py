@@ -97,7 +97,8 @@ def test_a_model_saved_without_rows_gives_the_same_report_with_labels_throughout
 def test_what_undermines_the_answer_comes_before_it(small, tmp_path):
     page = read(run(small.assign(before=3 * small["t"] + small["x4"] ** 2), negative_controls="before"), tmp_path)
     assert page.select_one(".answer").find_previous("p").text.startswith("A negative control failed")
-    assert "Caution: a negative control failed" in page.select_one(".cards .note").text  # Table 2 may travel alone
+    note = page.select_one(".cards .note").text  # Table 2 may travel alone
+    assert re.match("Caution: [^.]*a negative control failed", note)
 
 
 def test_blanks_that_foretell_the_outcome_and_heaped_values_are_named(small):

@@ -66,14 +66,14 @@ def _nearby(rows: Rows, index: np.ndarray, places: np.ndarray, residual: np.ndar
     The rows `index` are in random order, and lie at these `places`.
     """
     tasks.checkpoint()
-    places = (places / (np.sqrt(places.var(0).sum()) + 1e-12)).astype(np.float32)
+    places = places / (np.sqrt(places.var(0).sum()) + 1e-12)
     basis = matern(places, places[: min(landmarks, len(places) // ROWS_PER_LANDMARK)])[0]
     basis -= basis.mean(0)
     squares = ridge.gram([basis])
     squares[np.diag_indices_from(squares)] += ROUNDING * np.trace(squares) + 1e-12
-    root = cholesky(squares, lower=True).astype(np.float32)
+    root = cholesky(squares, lower=True).astype(basis.dtype)
     basis = solve_triangular(root, basis.T, lower=True, overwrite_b=True).T  # now orthonormal
-    parts = basis * (residual[index] - residual[index].mean()).astype(np.float32)[:, None]
+    parts = basis * (residual[index] - residual[index].mean()).astype(basis.dtype)[:, None]
     cluster = None if rows.cluster is None else np.unique(rows.cluster[index], return_inverse=True)[1]
     own = parts if cluster is None else totals_by(parts, cluster)[cluster]
     leverage = np.vecdot(basis, basis).clip(max=MOST_LEVERAGE)
@@ -89,7 +89,8 @@ def _places(half: Found, kinds: list[str], residual: np.ndarray) -> list[np.ndar
     """Where the rows lie along each pattern's axes; and last, what all the patterns foretell of them."""
     indices = np.stack([standardised(half.indices[kind]) for kind in kinds], 1)
     foretold = indices @ np.linalg.lstsq(indices, standardised(residual[half.rows]))[0][:, None]
-    return [*(half.x @ np.float32(half.axes[kind]) for kind in kinds), foretold]
+    places = [*(half.x @ half.axes[kind] for kind in kinds), foretold]
+    return [each.astype(float) for each in places]  # on so few axes the basis is nearly singular
 
 
 def _along_patterns(remainder: Remainder, x: np.ndarray, residual: np.ndarray) -> Iterator[_Nearby]:

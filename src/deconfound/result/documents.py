@@ -30,8 +30,8 @@ class Documents:
             >>> import deconfound as dc
             >>> data = dc.datasets.binary(500, 4).data
             >>> result = dc.estimate(data, "t", "y", "x*", method=dc.Stack(["linear"]))
-            >>> result.summary()[:26]
-            'Having t = 1 rather than 0'
+            >>> "Having t = 1 rather than 0 changes y by" in result.summary()
+            True
         """
         return summary(self._study)
 
