@@ -16,6 +16,8 @@ class Case:
     truth: float
     expert: Callable[[], float]
     options: dict = field(default_factory=dict)
+    blanks: str | None = None  # why cells are blank, as an expert would declare it
+    others: dict[str, Callable] = field(default_factory=dict)  # from a result, whether another interval holds
 
 
 def table(x, t, y, **others):

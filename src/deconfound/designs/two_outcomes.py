@@ -51,7 +51,7 @@ def fit_second(
     if second.bias:  # each thing is said once
         warned = found.bias and found.bias.findings
         findings = answer.findings + ([] if warned else second.bias.findings)
-        steps = answer.steps + [step for step in second.bias.steps if step not in answer.steps]
+        steps = answer.steps + ([] if found.bias else second.bias.steps)
         answer = replace(answer, findings=findings, steps=steps)
     return replace(first, answer=answer), second
 

@@ -9,12 +9,15 @@ from scipy import sparse
 from scipy.special import expit, logit
 
 from deconfound import tasks
-from deconfound.inference.sampling import Sampling
+from deconfound.inference.estimates import Estimates
+from deconfound.inference.sampling import Sampling, totals_by
 from deconfound.study.rows import Rows
 from deconfound.study.structure import nested
 
 LEAST_UNLEVERED = 0.1  # a row that is alone in its group has no residual to scale up
 CERTAIN = 12.0  # log-odds at which a chance counts as 0 or 1
+RESPONSE_LEVEL = 0.05  # of the test that response differs by group and arm. A false alarm costs a tenth in width
+FEWEST_LEVELS = 5  # whose pairs give a covariance and its standard error
 SLOPE_PRECISION = 4.0  # the calibration slope's prior is 1 with a standard deviation of a half
 
 
@@ -149,6 +152,38 @@ class FixedEffects:
         for term in self._terms[len(self.used) :]:  # each is orthogonal to its levels' effects
             left -= term.leverage(self.weight, cluster)
         return left.clip(0)
+
+
+def _alike_in_arms(level: np.ndarray, arm: np.ndarray, residual: np.ndarray) -> float:
+    """The p-value that the levels' effects on the residuals are the same in all arms.
+
+    If so, two rows of one level have the same covariance in any one arm as across two.
+    """
+    arms = arm.max() + 1
+
+    def pairs(values: np.ndarray) -> np.ndarray:
+        """(level, kind): the sums of products over pairs of rows in each arm, and then over those in two arms."""
+        by_arm = np.zeros((len(values), arms))
+        by_arm[np.arange(len(values)), arm] = values
+        sums = totals_by(by_arm, level)
+        return np.c_[sums**2 - totals_by(by_arm**2, level), sums.sum(1) ** 2 - (sums**2).sum(1)]
+
+    counts = pairs(np.ones(len(level)))
+    enough = np.count_nonzero(counts, axis=0) >= FEWEST_LEVELS
+    if enough.sum() < 2 or not residual.any():
+        return 1.0
+    counts = counts[:, enough]
+    products = pairs(residual)[:, enough]
+    covariances = products.sum(0) / counts.sum(0)
+    return Estimates.of(covariances, (products - covariances * counts) / counts.sum(0), Sampling()).p_all_equal()
+
+
+def response_by_arm(rows: Rows, seen: np.ndarray) -> np.ndarray:
+    """For each grouping of rows with arms: does its levels' share of outcomes that are `seen` differ by arm?"""
+    assert rows.groups is not None
+    arm = rows.t.astype(int)
+    residual = seen - (np.bincount(arm, seen) / np.bincount(arm))[arm]
+    return np.array([_alike_in_arms(level, arm, residual) < RESPONSE_LEVEL for level in rows.groups.T])
 
 
 def recalibrated(groups: np.ndarray, weight: np.ndarray, index: np.ndarray, event: np.ndarray) -> np.ndarray:

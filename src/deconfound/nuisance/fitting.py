@@ -9,12 +9,13 @@ import pandas as pd
 from scipy.special import logit
 
 from deconfound.findings import Finding, finding
-from deconfound.inference.groups import FixedEffects, recalibrated
+from deconfound.inference.groups import FixedEffects, recalibrated, response_by_arm
 from deconfound.learners import blend
 from deconfound.learners.built_in import built_in
 from deconfound.learners.egm.model import EGMModel
 from deconfound.learners.features import Features
 from deconfound.learners.learner import Constant, Learner
+from deconfound.learners.sample import Arms
 from deconfound.nuisance.crossfit import CrossFit
 from deconfound.nuisance.folds import assign_folds
 from deconfound.nuisance.models import Fitted
@@ -125,7 +126,11 @@ def response_weights(
         chances = np.c_[1 - chance, chance]
         chance = blend.calibrated(chances, blend.calibration(chances, seen.astype(int), rows.weight))[:, 1]
     else:
-        chance = recalibrated(rows.groups, rows.weight, logit(chance.clip(1e-6, 1 - 1e-6)), rows.y)
+        groups = rows.groups
+        if isinstance(problem.coding, Arms):  # levels whose response differs by arm have an effect in each
+            cells = groups * problem.coding.count + rows.t.astype(int)[:, None]
+            groups = np.where(response_by_arm(rows, seen), cells, groups)
+        chance = recalibrated(groups, rows.weight, logit(chance.clip(1e-6, 1 - 1e-6)), rows.y)
     return seen / chance.clip(LEAST_RESPONSE)
 
 

@@ -14,7 +14,7 @@ from deconfound.designs.arms.weights import Weights
 from deconfound.fit import BALANCING
 from deconfound.inference.effects import WITHOUT_EVENTS, Means, unseen_risk
 from deconfound.inference.estimates import Estimates, effective_size
-from deconfound.inference.groups import FixedEffects
+from deconfound.inference.groups import FixedEffects, response_by_arm
 from deconfound.inference.peers import short_of_peers
 from deconfound.inference.projection import Projection
 from deconfound.inference.scores import ArmScores
@@ -111,7 +111,7 @@ def aipw(
 ) -> AIPW:
     """`learners` is (learner, row, arm): each one's deviation from `predicted`, times the root of its stacking weight.
 
-    Without them nothing is allowed for bias, as in an experiment, whose propensity is right by design.
+    Without them the propensity is taken to be right, as in an experiment, and only missing outcomes can bias.
     """
     rows = weights.rows
     predicted = targeted(weights, predicted) if binary else predicted
@@ -130,9 +130,11 @@ def aipw(
         bounded=weights.bounded,
         inflation=inflation,
     )
+    deviations = _trends_across_groups(scores, _group_shares(scores, experiment=learners is None))
     if learners is not None:
-        deviations = {"learners": learners} | _trends_across_groups(scores)
-        scores = replace(scores, deviations=deviations, biases={EXTRAPOLATION: _extrapolation(weights, predicted)})
+        deviations = {"learners": learners} | deviations
+        scores = replace(scores, biases={EXTRAPOLATION: _extrapolation(weights, predicted)})
+    scores = replace(scores, deviations=deviations)
     projection = Projection.overall(scores)
     arms = projection.arms()
     if binary:
@@ -165,22 +167,38 @@ def _extrapolation(weights: Weights, predicted: np.ndarray) -> np.ndarray:
     return (np.eye(len(spread))[:, None] * lacking * EXTRAPOLATION_BIAS * spread).astype(np.float32)
 
 
-def _trends_across_groups(scores: ArmScores) -> dict[str, np.ndarray]:
-    """Groups that lack an arm have their effect extrapolated, and they are the extremes of a group's share in that arm.
+def _group_shares(scores: ArmScores, *, experiment: bool) -> dict[int, list[np.ndarray]]:
+    """For each treated arm, the shares of a row's groups whose extremes leave a group without that comparison.
 
-    So each arm's prediction may move by the residual effect's trend with that share, and with a group's share of
-    observed outcomes. The slope's root mean square is taken. What the other groups cannot correct of that remains.
+    Those are its shares in the arm and with an outcome, though in an experiment neither goes with the effect; and
+    where response differs by group and arm, its surplus of outcomes in the arm and in the control.
     """
     rows = scores.rows
     if rows.groups is None:
         return {}
+    received = scores.received.astype(float)
+    surplus = received * (rows.observed[:, None] - rows.observed @ received / received.sum(0))
+    by_arm = response_by_arm(rows, rows.observed).any()
     everyone = FixedEffects(rows.groups, rows.weight)
+    shares = {}
+    for arm in scores.treated:
+        columns = [] if experiment else [received[:, arm], rows.observed.astype(float)]
+        if by_arm:
+            columns += [surplus[:, arm], surplus[:, scores.control]]
+        shares[arm] = [share for share in map(everyone.fitted, columns) if np.ptp(share) > 1e-6]
+    return shares
+
+
+def _trends_across_groups(scores: ArmScores, shares: dict[int, list[np.ndarray]]) -> dict[str, np.ndarray]:
+    """Groups that lack an arm have their effect extrapolated, and they are the extremes of these shares.
+
+    So each arm's prediction may move by the residual effect's trend with each share. The slope's root mean square is
+    taken. What the other groups cannot correct of that remains.
+    """
     residuals_alone = replace(scores, predicted=np.zeros(scores.predicted.shape))
     moves = []
-    for arm in scores.treated:
-        for share in everyone.fitted(np.c_[scores.received[:, arm], rows.observed].astype(float)).T:
-            if np.ptp(share) < 1e-6:
-                continue
+    for arm, own in shares.items():
+        for share in own:
             share = share - share.mean()
             [slope] = Projection(residuals_alone, np.c_[np.ones(len(share)), share]).contrast(arm, np.array([[0, 1]]))
             move = np.hypot(slope.value, slope.std_error) * share

@@ -112,6 +112,9 @@ def _refitted(indicated: Analysis, covariates: list[Covariate], fit: Fitter) -> 
 
 def _compared(first: Analysis, second: Analysis, names: list[str]) -> Finding:
     """Both estimates, of the contrast in which they differ most."""
+    swayed = [] if first.outline.spec.propensity is not None else ["the treatment"]
+    if first.census.analysed > first.n_used:
+        swayed.append("who has an outcome")
     gaps = {
         arm: abs(each.value - second.estimates[arm].value) / each.std_error for arm, each in first.estimates.items()
     }
@@ -124,6 +127,7 @@ def _compared(first: Analysis, second: Analysis, names: list[str]) -> Finding:
         unmeasured=second.estimates[arm].value,
         std_error=first.estimates[arm].std_error,
         points=bool(first.outline.outcome.levels),
+        swayed=" or ".join(swayed),
     )
 
 
@@ -132,7 +136,8 @@ def with_blanks_analysed(indicated: Analysis, fit: Fitter) -> Analysis:
     origin = indicated.origin("Blanks")
     spec = indicated.outline.spec
     blank = with_blanks(indicated.outline.encoding.covariates)
-    if not blank or origin.study.rows.chance is not None:  # in an experiment nothing confounds
+    rows = origin.study.rows
+    if not blank or (rows.chance is not None and rows.observed.all()):  # then nothing confounds
         return indicated
     doubted = [each for each in blank if spec.blanks_in(each.name) != "unmeasured"]
     probe = origin.fit.probe() if doubted else None

@@ -8,12 +8,14 @@ from deconfound.report.numbers import number
 CHOOSE = "The data cannot tell which is right, so every interval spans both. If you know why, blanks= chooses one."
 
 
-def _both(names: list[str], contrast: str, at_random: float, unmeasured: float, std_error: float, points: bool) -> str:
+def _both(
+    names: list[str], contrast: str, at_random: float, unmeasured: float, std_error: float, points: bool, swayed: str
+) -> str:
     factor, unit = (100, " points") if points else (1, "")
     first, second = (number(factor * each, factor * std_error) + unit for each in (at_random, unmeasured))
     return (
         f"The estimate{f' of {contrast}' if contrast else ''} is {first} if the blanks in {listing(names)} are values "
-        f"that existed and may have swayed the treatment (blanks='at-random'), and {second} if they were never "
+        f"that existed and may have swayed {swayed} (blanks='at-random'), and {second} if they were never "
         f"measured and swayed no one (blanks='unmeasured'). {CHOOSE}"
     )
 
