@@ -126,9 +126,9 @@ def test_an_extrapolated_effect_gets_a_warning_and_a_wider_interval(monkeypatch)
     wide, treated = run(data, method=SPLINES), run(data, method=SPLINES, estimand="att")
     assert wide.overlap()["unsupported_share"][1] == pytest.approx(np.mean(x[:, 0] < -0.7), abs=0.05)
     assert [any("Poor overlap" in text for text in r.warnings) for r in (wide, treated)] == [True, False]
+    assert within(wide.estimate, effects.mean(), wide.std_error, 2)
     monkeypatch.setattr("deconfound.designs.arms.aipw.EXTRAPOLATION_BIAS", 0)
     assert wide.std_error > 1.5 * run(data, method=SPLINES).std_error
-    assert within(wide.estimate, effects.mean(), wide.std_error, 2)
     assert treated.std_error == run(data, method=SPLINES, estimand="att").std_error
 
 

@@ -290,8 +290,6 @@ def _specs(arguments: dict[str, Any]) -> list[Spec]:
     names = [*outcomes, *controls]
     if not outcomes or len(set(map(tidy, names))) < len(names):
         raise DeconfoundError("Name at least one outcome, and each outcome and negative control once.")
-    if arguments.get("time") is not None and len(outcomes) > 1:
-        raise DeconfoundError("A survival study has one outcome. Estimate each on its own.")
     event = arguments["event"]
     events = dict.fromkeys(outcomes, event)
     if isinstance(event, Mapping):

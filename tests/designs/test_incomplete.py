@@ -9,6 +9,7 @@ import deconfound as dc
 from benchmarks import incomplete_designs, table_designs
 from deconfound.designs import group_slopes
 from deconfound.designs.incomplete import analyses, imputation, screening
+from deconfound.inference.groups import response_by_arm
 from deconfound.inference.spanning import spanned
 from tests.conftest import run, within
 
@@ -210,3 +211,37 @@ def test_a_mostly_blank_confounder_does_not_cost_most_of_the_outcomes(monkeypatc
     assert near(result, 0.5)
     monkeypatch.setattr(analyses, "DEAREST", np.inf)
     assert run(data).std_error > 1.5 * result.std_error
+
+
+def test_the_allowance_for_extrapolation_decides_in_a_large_study(monkeypatch):
+    case = drawn("a_rising_effect_beyond_the_treated", monkeypatch, 5000)
+    result = run(case.data, method=SPLINES)
+    [holds_without] = case.others.values()
+    assert result.ci[0] < case.truth < result.ci[1]
+    assert not holds_without(result)
+
+
+@pytest.mark.parametrize("name", ["missing_by_arm_in_large_sites", "missing_by_arm_in_sites_of_four"])
+def test_response_may_differ_by_site_and_arm(name, monkeypatch):
+    case = drawn(name, monkeypatch, 15_000)
+    result = run(case.data, **case.options)
+    monkeypatch.setattr("deconfound.inference.groups.RESPONSE_LEVEL", 0)
+    control = run(case.data, **case.options)
+    assert within(result.estimate, case.truth, result.std_error, 2)
+    assert not within(control.estimate, case.truth, control.std_error, 2)
+    assert ("never observed" in result.warnings[0]) == name.endswith("four")
+
+
+def test_response_by_site_alone_is_not_taken_to_differ_by_arm(monkeypatch):
+    rows = run(drawn("outcomes_missing_by_site", monkeypatch).data)._analysis.rows.scores.rows
+    assert not response_by_arm(rows, rows.observed).any()
+
+
+def test_a_blank_column_that_decides_who_responds_is_analysed_as_a_confounder(monkeypatch):
+    case = drawn("a_blank_column_decides_who_responds", monkeypatch)
+    result = run(case.data, **case.options)
+    assert near(result, case.truth)
+    assert "may have swayed who has an outcome" in result.warnings[0]
+    assert not near(run(case.data, blanks="unmeasured", **case.options), case.truth)
+    by_chance = case.data.assign(y=case.data["y"].fillna(0).mask(case.data.index % 4 == 0))
+    assert run(by_chance, **case.options)._analysis.alternative is None

@@ -26,3 +26,14 @@ def test_default_benchmarks_agree_with_refits(dose):
     assert default["as strong as x1"] == pytest.approx(refitted["as strong as x1"], rel=0.3)
     assert default["as strong as x3"] == pytest.approx(refitted["as strong as x3"], abs=0.04)
     assert default["as strong as x3"] < 0.4 * default["as strong as x1"]
+
+
+def test_a_large_tables_refits_in_two_folds_agree_with_those_in_five(monkeypatch):
+    data = dc.datasets.binary(10_000, 4).data
+    found = []
+    for fewest in (10_000, np.inf):
+        monkeypatch.setattr("deconfound.diagnostics.refits.HALVED_BENCHMARK_ROWS", fewest)
+        table = run(data, method=dc.Stack(["linear"], folds=5)).sensitivity(benchmark=["x2", "x3"])
+        found.append(table[["cf_y", "cf_d"]].to_numpy())
+    assert found[0] == pytest.approx(found[1], abs=0.01)
+    assert not np.array_equal(*found)

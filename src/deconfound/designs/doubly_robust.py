@@ -4,12 +4,21 @@ from copy import copy
 from functools import partial
 
 from deconfound.analysis import design_of
+from deconfound.designs import grouped
 from deconfound.fit import FEATURES, Estimator, Fit
-from deconfound.nuisance.stack import Stack, splits_of
+from deconfound.nuisance.fitting import Nuisance, fit_nuisance
+from deconfound.nuisance.stack import Stack, plan, splits_of
 from deconfound.study.study import Study
 
 KIND = "doubly robust"
 HALVED_ROWS = 1000  # with more, half of the rows train well enough for a check that allows 2.6 standard errors
+
+
+def cross_fitted(study: Study, stack: Stack, n_jobs: int | None) -> Nuisance:
+    """Held-out predictions of the outcome, of the treatment and of who has an outcome."""
+    grouped.check(study)
+    learners, folds, repeats = plan(stack, study, n_jobs)
+    return fit_nuisance(study, learners, folds=folds, repeats=repeats, n_jobs=n_jobs)
 
 
 def _fit(stack: Stack, study: Study, n_jobs: int | None) -> Fit:

@@ -7,13 +7,12 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from deconfound.designs import grouped
 from deconfound.designs.arms.aipw import AIPW, aipw
 from deconfound.designs.arms.estimator import answer_of, by_row_of, corrected
+from deconfound.designs.doubly_robust import cross_fitted
 from deconfound.fit import Fit
 from deconfound.inference.scores import Scores
-from deconfound.nuisance.fitting import Nuisance, fit_nuisance
-from deconfound.nuisance.stack import Stack, plan
+from deconfound.nuisance.stack import Stack
 from deconfound.study.study import Study
 
 
@@ -26,8 +25,7 @@ def with_outcome(study: Study, values: np.ndarray, *, binary: bool = False) -> S
 
 def fit_first(study: Study, stack: Stack, n_jobs: int | None) -> tuple[Fit, AIPW]:
     """The arms' analysis of one outcome, without its rows' effects or its means."""
-    grouped.check(study)
-    nuisance = _nuisance(study, stack, n_jobs)
+    nuisance = cross_fitted(study, stack, n_jobs)
     found, _ = corrected(study, nuisance)
     answer = replace(answer_of(study, nuisance, found), means=[], crude=None)
     by_row = by_row_of(study, nuisance, found)
@@ -44,7 +42,7 @@ def fit_second(
         return first, aipw(replace(found.weights, rows=study.rows), constant)
     assert first.nuisance
     assert first.answer.learners is not None
-    nuisance = _nuisance(replace(study, shared_propensity=first.nuisance), stack, n_jobs)
+    nuisance = cross_fitted(replace(study, shared_propensity=first.nuisance), stack, n_jobs)
     second, _ = corrected(study, nuisance)
     learners = with_losses(first.answer.learners, nuisance.table(), name)
     answer = replace(first.answer, learners=learners)
@@ -54,11 +52,6 @@ def fit_second(
         steps = answer.steps + ([] if found.bias else second.bias.steps)
         answer = replace(answer, findings=findings, steps=steps)
     return replace(first, answer=answer), second
-
-
-def _nuisance(study: Study, stack: Stack, n_jobs: int | None) -> Nuisance:
-    learners, folds, repeats = plan(stack, study, n_jobs)
-    return fit_nuisance(study, learners, folds=folds, repeats=repeats, n_jobs=n_jobs)
 
 
 def with_losses(table: pd.DataFrame, other: pd.DataFrame, name: str) -> pd.DataFrame:

@@ -17,18 +17,22 @@ from deconfound.inference.estimates import Estimates, effective_size
 from deconfound.inference.groups import FixedEffects, response_by_arm
 from deconfound.inference.peers import short_of_peers
 from deconfound.inference.projection import Projection
+from deconfound.inference.sampling import square_root
 from deconfound.inference.scores import ArmScores
 from deconfound.nuisance.shared_bias import SHARED_BIAS, SharedBias
+from deconfound.study.rows import Rows
 
 EXTRAPOLATION = "extrapolation"  # the allowance's name
-# How far an extrapolated effect is typically off, in standard deviations of the rows' effects. A judgement: in one of
-# 39 settings of ACIC 2016 it brings the error from 2.5 standard errors to 1.0, and it decides no other.
+# How far an extrapolated effect is typically off, in standard deviations of the rows' effects: a judgement. It does not
+# shrink with the rows as the sampling error does, so it decides only in large studies.
 EXTRAPOLATION_BIAS = 0.1
 MOST_OF_ROOM = 0.5  # of a risk's way to 0 or 1, which a linear correction could otherwise pass
 
 
 @dataclass(frozen=True)
 class AIPW:
+    """One outcome's estimate."""
+
     weights: Weights
     scores: ArmScores
     arms: Estimates  # their means, with the rows' influence
@@ -130,19 +134,19 @@ def aipw(
         bounded=weights.bounded,
         inflation=inflation,
     )
-    deviations = _trends_across_groups(scores, _group_shares(scores, experiment=learners is None))
+    if rows.groups is not None:
+        scores = _for_groups_that_lack_an_arm(scores, experiment=learners is None)
     if learners is not None:
-        deviations = {"learners": learners} | deviations
-        scores = replace(scores, biases={EXTRAPOLATION: _extrapolation(weights, predicted)})
-    scores = replace(scores, deviations=deviations)
+        deviations = {"learners": learners} | scores.deviations
+        scores = replace(scores, deviations=deviations, biases={EXTRAPOLATION: _extrapolation(weights, predicted)})
     projection = Projection.overall(scores)
     arms = projection.arms()
     if binary:
         arms = arms.allowing({WITHOUT_EVENTS: _without_events(weights, arms.values)})
-    return AIPW(weights, _completed(weights, scores, projection), arms, projection)
+    return AIPW(weights, _within_groups(weights, scores, projection), arms, projection)
 
 
-def _completed(weights: Weights, scores: ArmScores, projection: Projection) -> ArmScores:
+def _within_groups(weights: Weights, scores: ArmScores, projection: Projection) -> ArmScores:
     """With the groups' effects among the predictions, and the weights that the residuals have in the end."""
     rows = scores.rows
     group_effects = projection.fitted.group_effects
@@ -167,43 +171,49 @@ def _extrapolation(weights: Weights, predicted: np.ndarray) -> np.ndarray:
     return (np.eye(len(spread))[:, None] * lacking * EXTRAPOLATION_BIAS * spread).astype(np.float32)
 
 
-def _group_shares(scores: ArmScores, *, experiment: bool) -> dict[int, list[np.ndarray]]:
-    """For each treated arm, the shares of a row's groups whose extremes leave a group without that comparison.
+def _group_means(rows: Rows, columns: list[np.ndarray]) -> list[np.ndarray]:
+    """Of each column, about their mean; but for those that are alike in all groups."""
+    means = map(FixedEffects(rows.groups, rows.weight).fitted, columns)
+    return [each - each.mean() for each in means if np.ptp(each) > 1e-6]
 
-    Those are its shares in the arm and with an outcome, though in an experiment neither goes with the effect; and
-    where response differs by group and arm, its surplus of outcomes in the arm and in the control.
+
+def _slopes(scores: ArmScores, arm: int, shares: list[np.ndarray]) -> Estimates:
+    """Of the arm's residual effect in these values of the rows' groups."""
+    residuals_alone = replace(scores, predicted=np.zeros(scores.predicted.shape))
+    basis = np.column_stack([np.ones(len(scores.residual)), *shares])
+    return Projection(residuals_alone, basis).contrast(arm, np.eye(len(shares) + 1)[1:])
+
+
+def _for_groups_that_lack_an_arm(scores: ArmScores, *, experiment: bool) -> ArmScores:
+    """Their effect is extrapolated, and they are the extremes of a group's shares in the arm and with an outcome.
+
+    So each arm's prediction may move by the residual effect's trend with either share, unless chance set the arms. The
+    slope's root mean square is taken, and what the other groups cannot correct of that move remains.
+
+    Where response differs by group and arm, the trend with a group's surplus of outcomes in each arm is no mere
+    possibility. It is added to the predictions, as in a pattern-mixture model, and allowed for as well.
     """
     rows = scores.rows
-    if rows.groups is None:
-        return {}
     received = scores.received.astype(float)
     surplus = received * (rows.observed[:, None] - rows.observed @ received / received.sum(0))
-    by_arm = response_by_arm(rows, rows.observed).any()
-    everyone = FixedEffects(rows.groups, rows.weight)
-    shares = {}
-    for arm in scores.treated:
-        columns = [] if experiment else [received[:, arm], rows.observed.astype(float)]
-        if by_arm:
-            columns += [surplus[:, arm], surplus[:, scores.control]]
-        shares[arm] = [share for share in map(everyone.fitted, columns) if np.ptp(share) > 1e-6]
-    return shares
-
-
-def _trends_across_groups(scores: ArmScores, shares: dict[int, list[np.ndarray]]) -> dict[str, np.ndarray]:
-    """Groups that lack an arm have their effect extrapolated, and they are the extremes of these shares.
-
-    So each arm's prediction may move by the residual effect's trend with each share. The slope's root mean square is
-    taken. What the other groups cannot correct of that remains.
-    """
-    residuals_alone = replace(scores, predicted=np.zeros(scores.predicted.shape))
+    selective = response_by_arm(rows, rows.observed).any()
+    trends = np.zeros(scores.predicted.shape)
     moves = []
-    for arm, own in shares.items():
-        for share in own:
-            share = share - share.mean()
-            [slope] = Projection(residuals_alone, np.c_[np.ones(len(share)), share]).contrast(arm, np.array([[0, 1]]))
-            move = np.hypot(slope.value, slope.std_error) * share
-            moves.append(np.outer(move, np.eye(len(scores.treated) + 1)[arm]).astype(np.float32))
-    return {"groups that lack an arm": np.array(moves)} if moves else {}
+    for arm in scores.treated:
+        own = np.eye(len(scores.treated) + 1)[arm]
+        for share in () if experiment else _group_means(rows, [received[:, arm], rows.observed.astype(float)]):
+            [slope] = _slopes(scores, arm, [share])
+            moves.append(np.outer(np.hypot(slope.value, slope.std_error) * share, own))
+        if selective and (shares := _group_means(rows, [surplus[:, arm], surplus[:, scores.control]])):
+            slopes = _slopes(scores, arm, shares)
+            trends[:, arm] = slopes.values @ shares
+            moves += [np.outer(each @ shares, own) for each in (slopes.values, *square_root(slopes.covariance))]
+    return replace(
+        scores,
+        predicted=scores.predicted + trends,
+        residual=scores.residual - (trends * received).sum(1) * rows.observed,
+        deviations={"groups that lack an arm": np.array(moves, np.float32)} if moves else {},
+    )
 
 
 def _without_events(weights: Weights, risks: np.ndarray) -> np.ndarray:

@@ -74,14 +74,22 @@ def _learner_deviations(
     return np.float32(nuisance.units.scale) * np.array(deviations)
 
 
+def _less_shared_bias(found: AIPW, nuisance: Nuisance) -> AIPW:
+    scores = found.scores
+    residual = np.where(scores.rows.observed, found.projection.fitted.residual, np.nan)
+    bias = shared_bias(nuisance, residual, scores.received[:, scores.treated], scores.treatment_residual)
+    return found.less(bias) if bias.allowance.any() else found
+
+
 def corrected(study: Study, nuisance: Nuisance) -> tuple[AIPW, ArmPredictor]:
-    """The correction of the held-out predictions, and a predictor that has learned from it."""
+    """The AIPW estimate from the held-out predictions; and a predictor for new rows, calibrated and shrunk alike."""
     outcome = nuisance.outcome
     winsorised = nuisance.prepared.winsorised
     control = study.outline.treatment.chosen
     binary = bool(study.outline.outcome.levels)
     propensity, calibration = propensity_of(study, nuisance.treatment, nuisance.response)
 
+    # The rows' effects are clipped and shrunk before the correction, since poor overlap makes it rest on them.
     repeats = [outcome.predictions(repeat) for repeat in range(len(nuisance.folds))]
     clipping = Shrinkage.to_agreed_range(repeats, nuisance.folds, winsorised, control=control, binary=binary)
     stacked = outcome.predictions()
@@ -96,12 +104,8 @@ def corrected(study: Study, nuisance: Nuisance) -> tuple[AIPW, ArmPredictor]:
         inflation=nuisance.inflation,
         learners=None if experiment else _learner_deviations(nuisance, clipping, propensity, shrunk),
     )
+    found = _less_shared_bias(found, nuisance)
     fitted = found.projection.fitted
-    residual = np.where(study.rows.observed, fitted.residual, np.nan)
-    indicators = found.scores.received[:, found.scores.treated]
-    bias = shared_bias(nuisance, residual, indicators, found.scores.treatment_residual)
-    if bias.allowance.any():
-        found = found.less(bias)
     predictor = ArmPredictor(
         outcome.ensemble(),
         nuisance.treatment.ensemble(),

@@ -35,14 +35,10 @@ class Dose(CrossSection):
 
     @classmethod
     def fit(cls, study: Study, stack: "Stack", n_jobs: int | None) -> Fit:
-        from deconfound.designs import grouped
         from deconfound.designs.dose.estimator import fit_dose
-        from deconfound.nuisance.fitting import fit_nuisance
-        from deconfound.nuisance.stack import plan
+        from deconfound.designs.doubly_robust import cross_fitted
 
-        grouped.check(study)
-        learners, folds, repeats = plan(stack, study, n_jobs)
-        return fit_dose(study, fit_nuisance(study, learners, folds=folds, repeats=repeats, n_jobs=n_jobs), n_jobs)
+        return fit_dose(study, cross_fitted(study, stack, n_jobs), n_jobs)
 
     @classmethod
     def plug_in(cls, study: Study, nuisance: "Nuisance", answer: Answer, n_jobs: int | None) -> Fit:

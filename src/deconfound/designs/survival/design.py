@@ -16,12 +16,13 @@ from deconfound.designs.survival.account import ArmsSurvivalAccount, DoseSurviva
 from deconfound.designs.survival.follow_up import at_risk, crude_sizes
 from deconfound.errors import DeconfoundError
 from deconfound.findings import finding
-from deconfound.fit import Answer, Fit
+from deconfound.fit import Answer, Estimator, Fit
 from deconfound.inference.aalen_johansen import AalenJohansen
 from deconfound.inference.effects import Means
 from deconfound.inference.estimates import Estimates
 from deconfound.inference.survival import Survival, curve_table, risk_curves
 from deconfound.study.rows import Rows
+from deconfound.study.spec import Spec
 from deconfound.study.study import Study
 
 if TYPE_CHECKING:
@@ -40,6 +41,12 @@ class FollowUp(CrossSection):
         """It is an ordinary outcome, with no follow-up."""
         untimed = {"time": None, "horizon": None, "event": None, "censored": (), "competing": ()}
         return super().for_negative_control(arguments) | untimed
+
+    @classmethod
+    def load(cls, data: Any, specs: list[Spec], estimator: Estimator) -> list[Study]:
+        if sum(spec.time is not None for spec in specs) > 1:
+            raise DeconfoundError("A survival study has one outcome. Estimate each on its own.")
+        return super().load(data, specs, estimator)
 
     @classmethod
     def fit(cls, study: Study, stack: "Stack", n_jobs: int | None) -> Fit:
