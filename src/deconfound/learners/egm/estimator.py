@@ -41,7 +41,7 @@ class CausalEGM(TwoRecipes):
         weight_decay: AdamW's.
         sparsity: The strength of the group lasso on the encoder's inputs.
         round_trip: The weight of the reconstruction and adversarial losses; 0 removes them, and with them the
-            code that a wide table's covariates generate. In a stack, the tuned networks have none unless it is given.
+            code that a wide table's covariates generate.
         covariate_gan: Whether a critic judges decoded covariates, besides the one that judges codes.
         latent_reconstruction: Whether a decoded code must encode back to itself.
         treatment_type: "discrete" or "continuous". By default text and two values are discrete.
@@ -370,10 +370,7 @@ class _Trainer:
         if any(each.x.shape[1] != first.x.shape[1] for each in samples):  # only like shapes train as one program
             return [model for each in samples for model in self([each])]
         roles = ("outcome",) if isinstance(first.coding, Unconditional) else self.roles
-        recipe = self.recipe(first)
-        if not (self.paper or "round_trip" in self.overrides):  # in a stack the code is the generative half
-            recipe = replace(recipe, round_trip=0.0)
-        return training.fit(recipe, samples, roles)
+        return training.fit(self.recipe(first), samples, roles)
 
     def on_raw_values(self, sample: Sample) -> tuple[Features | None, EGMModel]:
         """A model of the columns, or else of a view through their code if that predicts held-out rows better."""
