@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,9 +10,14 @@ import pytest
 from scipy.special import expit
 
 import deconfound as dc
+from deconfound.learners.built_in import built_in
 from deconfound.learners.eigenmap import Eigenmap
+from deconfound.nuisance.prediction import held_out
+from deconfound.nuisance.preparation import prepare
 from deconfound.nuisance.shared_bias import _Nearby, _nearby, _second_order
 from deconfound.nuisance.targets import Problem
+from deconfound.study.loading import load_study
+from deconfound.study.spec import Spec
 
 LINEAR = dc.Stack(["linear"], folds=2, repeats=1)
 ALARM = "missed some of the measured confounding"
@@ -86,6 +92,20 @@ def test_the_smooth_learner_is_called_in_only_where_a_pattern_remains(change, tm
     np.testing.assert_allclose(dc.load(tmp_path / "model").predict(change[:50], 1), result.predict(change[:50], 1))
     plain = change.assign(y=np.random.default_rng(1).normal(change["x2"]))
     assert estimate(plain, stack).learners["learner"].tolist() == ["linear", "stack"]
+
+
+def test_the_outcome_still_calls_in_the_smooth_learner_after_a_code():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(2000, 60))
+    x[:, 2:] += 2 * rng.normal(size=(2000, 1))
+    data = pd.DataFrame(x).add_prefix("x").assign(t=rng.binomial(1, 0.5, 2000))
+    data["y"] = rng.normal(2 * np.abs(x[:, 0] - x[:, 1]))
+    problem = prepare(load_study(data, Spec.of({"treatment": "t", "outcome": "y", "covariates": "x*"})), 1).problem
+    linear = built_in("linear")
+    learners = [replace(linear, encodes=True), replace(linear, name="reserve", reserve=True)]
+    targets = [problem.outcome(binary=False), problem.treatment()]
+    outcome, _ = held_out(learners, targets, problem, (np.arange(2000) % 2)[None], rng=rng, n_jobs=1)
+    assert {"linear on code", "reserve"} <= set(outcome.fit.learners)
 
 
 def test_a_weak_stack_raises_the_alarm_and_its_interval_covers(change):

@@ -141,11 +141,11 @@ def _nearest(points: np.ndarray, among: np.ndarray, count: int) -> np.ndarray:
     return np.concatenate(found) + size * np.arange(count)
 
 
-def _neighbourly(x: np.ndarray, residual: np.ndarray, _: np.ndarray) -> Pattern:
+def neighbourly(x: np.ndarray, residual: np.ndarray, _: np.ndarray | None = None) -> Pattern:
     return Pattern(lambda new: residual[_nearest(new, x[:NEIGHBOUR_ROWS], NEIGHBOURS)].mean(1), np.eye(x.shape[1]))
 
 
-SCANS = {"line": _line, "quadratic": _quadratic, "cubic": _cubic, "surface": _surface, "neighbours": _neighbourly}
+SCANS = {"line": _line, "quadratic": _quadratic, "cubic": _cubic, "surface": _surface, "neighbours": neighbourly}
 
 
 def scan(x: np.ndarray, residual: np.ndarray) -> dict[str, Pattern]:

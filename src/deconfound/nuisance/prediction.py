@@ -44,12 +44,12 @@ def held_out(
     stacks = _stacks(fitted([each for each in learners if not each.reserve], range(len(targets)), problem), problem)
     for numbers in _by_columns(targets):
         own = {j: stacks[j] for j in numbers}
-        call = Call(list(own.values()), problem, {each.name + view for each in networks for view in ("", ON_CODE)})
-        wanted = any(each.encodes for each in learners) and call.for_code(list(own.values()))
+        call = Call(own, problem, {each.name + view for each in networks for view in ("", ON_CODE)})
+        wanted = any(each.encodes for each in learners) and call.for_code(own)
         if wanted and (view := encoded(problem, targets[numbers[0]].columns)):
             renamed = [replace(each, name=each.name + ON_CODE) for each in learners]
             own = _with_more(own, fitted(renamed, numbers, view), problem)
-        if reserves and call.for_reserves(list(own.values())):
+        if reserves and call.for_reserves(own):
             own = _with_more(own, fitted(reserves, numbers, problem), problem)
         stacks |= own
     return [stacks[j] for j in range(len(targets))]
