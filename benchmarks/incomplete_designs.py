@@ -1,5 +1,7 @@
 """Studies with blank confounders, groups or thin overlap, each with every number that should hold its truth."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import expit
 
@@ -163,7 +165,8 @@ def missing_by_arm_in_large_sites(rng):
 
 
 def missing_by_arm_in_sites_of_four(rng):
-    return _missing_by_site_and_arm(rng, 4)
+    warned = {"warning": lambda result: any("never observed" in each for each in result.warnings)}
+    return replace(_missing_by_site_and_arm(rng, 4), others=warned)
 
 
 def drop_out_by_arm_in_sites_of_four(rng):

@@ -245,3 +245,11 @@ def test_a_blank_column_that_decides_who_responds_is_analysed_as_a_confounder(mo
     assert not near(run(case.data, blanks="unmeasured", **case.options), case.truth)
     by_chance = case.data.assign(y=case.data["y"].fillna(0).mask(case.data.index % 4 == 0))
     assert run(by_chance, **case.options)._analysis.alternative is None
+
+
+def test_an_experiments_learners_do_not_extrapolate_in_a_groups_share_treated():
+    """In this draw, splines that saw that share gave the sites with no treated row an effect of 8."""
+    name = "missing_by_arm_in_sites_of_four"
+    case = incomplete_designs.DESIGNS[name](np.random.default_rng([82, *name.encode()]))
+    result = run(case.data, method=dc.Stack(["splines", "linear"]), seed=82, **case.options)
+    assert near(result, case.truth)

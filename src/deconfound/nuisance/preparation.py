@@ -113,7 +113,11 @@ def _summaries(rows: Rows, coding: Arms | Dose, indices: np.ndarray) -> dict[int
     fixed = FixedEffects(rows.groups, rows.weight)
     t = coding.target(rows.t).astype(float)
     t = t[:, 1:] if t.shape[1] > 1 else t
-    values = np.c_[t, indices, rows.observed]
+    values = np.c_[indices, rows.observed]
+    # In an experiment a group's share treated tells nothing, and no residual would check what a learner made of it in
+    # the groups that lack an arm.
+    if rows.chance is None:
+        values = np.c_[t, values]
     if isinstance(coding, Dose):
         values = np.c_[values, np.abs(fixed.within(t))]
     tables = {}
