@@ -20,7 +20,7 @@ DATA = pd.DataFrame({"t": ARM, "y": ARM + X + NOISE, "x1": X, "half": Z > 0})
 def with_and_without(monkeypatch):
     def both(data, **options):
         for size in (0.0, BIAS):
-            found = SharedBias(np.full(1, size), np.full(1, size), steps=[finding("second_order")])
+            found = SharedBias(np.full(1, size), np.full((1, 1), size), steps=[finding("second_order")])
             for home in ("arms.estimator", "dose.curve", "instrument.partially_linear"):
                 monkeypatch.setattr(f"deconfound.designs.{home}.shared_bias", lambda *_, found=found: found)
             yield run(data, **options)

@@ -10,11 +10,11 @@ import pytest
 from scipy.special import expit
 
 import deconfound as dc
-from deconfound.learners.built_in import built_in
+from deconfound.learners.built_in import BUILT_IN, built_in
 from deconfound.learners.eigenmap import Eigenmap
 from deconfound.nuisance.prediction import held_out
 from deconfound.nuisance.preparation import prepare
-from deconfound.nuisance.shared_bias import _Nearby, _nearby, _second_order
+from deconfound.nuisance.shared_bias import SHARED_BIAS, _Nearby, _nearby, _second_order
 from deconfound.nuisance.targets import Problem
 from deconfound.study.loading import load_study
 from deconfound.study.spec import Spec
@@ -67,11 +67,39 @@ def test_the_code_removes_a_bias_that_the_columns_leave(tmp_path):
     subprocess.run([sys.executable, "-c", script, tmp_path / "model"], check=True)
 
 
-def test_kinds_of_rows_are_adjusted_for_and_saved(tmp_path):
+def of_kinds():
     rng = np.random.default_rng(0)
     kind = rng.integers(12, size=1200)
     z = rng.normal(1.5 * rng.normal(size=(12, 5))[kind], 0.4)
-    data = confounded(rng.normal(z @ rng.normal(size=(5, 70))), np.linspace(-1.5, 1.5, 12)[kind], rng)
+    return confounded(rng.normal(z @ rng.normal(size=(5, 70))), np.linspace(-1.5, 1.5, 12)[kind], rng)
+
+
+@pytest.fixture
+def linear_with_code(monkeypatch):
+    monkeypatch.setitem(BUILT_IN, "linear", replace(built_in("linear"), encodes=True))
+
+
+def test_a_time_to_an_event_gets_the_allowance_for_kinds(linear_with_code, monkeypatch):
+    data = of_kinds()
+    data = data.assign(days=np.exp(-data["y"]), y=1)
+    wide = estimate(data, LINEAR, time="days", horizon=1)
+    monkeypatch.setattr("deconfound.nuisance.unlearned.KINDS_MULTIPLE", 1.0)
+    narrow = estimate(data, LINEAR, time="days", horizon=1)
+    assert wide.estimate == narrow.estimate
+    assert wide.std_error > narrow.std_error
+
+
+def test_every_pair_of_arms_allows_for_the_second_order_terms_own_error(linear_with_code):
+    data = of_kinds()
+    data["t"] *= np.random.default_rng(1).integers(1, 3, len(data))  # the treated get either of two arms, by chance
+    scores = estimate(data, LINEAR, treatment_type="discrete", control=0)._analysis.rows.scores
+    moves = scores.biases[SHARED_BIAS][:, 0]
+    against_control, between_treated = np.linalg.norm(moves @ [[-1, 0], [1, -1], [0, 1]], axis=0)
+    assert between_treated > 0.5 * against_control > 0
+
+
+def test_kinds_of_rows_are_adjusted_for_and_saved(tmp_path):
+    data = of_kinds()
     stacks = (dc.Stack([dc.CausalEGM(steps=10, round_trip=weight), "linear"], folds=2) for weight in (None, 0))
     result, without = (estimate(data, stack) for stack in stacks)
     losses = result.learners.set_index("learner")["outcome_loss"]

@@ -22,7 +22,7 @@ from scipy.linalg import cholesky, solve_triangular
 from deconfound import tasks
 from deconfound.findings import Finding, finding
 from deconfound.inference.estimates import Estimates
-from deconfound.inference.sampling import Sampling, totals_by
+from deconfound.inference.sampling import Sampling, square_root, totals_by
 from deconfound.learners import ridge
 from deconfound.learners.landmarks import matern
 from deconfound.learners.patterns import standardised
@@ -49,7 +49,7 @@ class SharedBias:
     """Both arrays are in the outcome's units, per unit of each treatment residual."""
 
     correction: np.ndarray  # b, which is to be taken from the estimate
-    allowance: np.ndarray  # one move, for b's own error and for the bias that it has not found
+    allowance: np.ndarray  # (move, treatment): those of b's own error, and one for the bias that it has not found
     findings: list[Finding] = field(default_factory=list)
     steps: list[Finding] = field(default_factory=list)
 
@@ -108,6 +108,7 @@ def _along_patterns(remainder: Remainder, x: np.ndarray, residual: np.ndarray) -
 
 
 def _suspected(remainder: Remainder, residual: np.ndarray) -> list[_Nearby]:
+    """The spaces to test. That of all the components is costly, so it is tried only if they show some pattern."""
     spaces = list(_along_patterns(remainder, remainder.components, residual))
     if spaces:
         spaces.append(_among_components(remainder, residual))
@@ -123,8 +124,8 @@ def _second_order(rows: Rows, nearby: _Nearby, treatment_residual: np.ndarray) -
     return Estimates.of(influence.sum(0), influence, Sampling.of(rows))
 
 
-def _corrected(found: Estimates, unfound: np.ndarray, step: str) -> SharedBias:
-    allowance = np.copysign(np.hypot(found.std_errors, unfound), unfound)
+def _with_allowance(found: Estimates, unfound: np.ndarray, step: str) -> SharedBias:
+    allowance = np.vstack([square_root(found.covariance), unfound])
     p = found.p_all_zero()
     return SharedBias(found.values, allowance, [finding("shared_bias", p=p)] if p < LEVEL else [], [finding(step)])
 
@@ -145,7 +146,7 @@ def shared_bias(
     """
     problem = nuisance.prepared.problem
     rows = problem.rows
-    nothing = SharedBias(np.zeros(treatment.shape[1]), np.zeros(treatment.shape[1]))
+    nothing = SharedBias(np.zeros(treatment.shape[1]), np.zeros((1, treatment.shape[1])))
     if rows.chance is not None or not problem.matrix.shape[1]:
         return nothing
     remainder = Remainder.of(problem, ~np.isnan(residual) & (rows.weight > 0), None)
@@ -154,14 +155,14 @@ def shared_bias(
         on_code = leans_on_code(nuisance.outcome) and remainder.components.shape[1] > 0
         spaces = _along_patterns(remainder, remainder.columns, residual) if on_code else _suspected(remainder, residual)
         tested = [_second_order(rows, each, treatment_residual) for each in spaces]
-        biases = [
-            _corrected(each, UNFOUND * each.values, "second_order") for each in tested if each.p_all_zero() < LEVEL
-        ]
+        rejected = [each for each in tested if each.p_all_zero() < LEVEL]
+        biases = [_with_allowance(each, UNFOUND * each.values, "second_order") for each in rejected]
         if on_code:
             found = _second_order(rows, _among_components(remainder, residual), treatment_residual)
             unfound = unlearned_bias(nuisance, remainder, treatment, treatment_residual)
-            biases.append(_corrected(found, unfound, "second_order_on_code"))
-        return max(biases, key=lambda each: np.abs(each.allowance).max(), default=nothing)
+            biases.append(_with_allowance(found, unfound, "second_order_on_code"))
+        # The spaces overlap, so their terms are not added up. The one with the widest allowance stands for all.
+        return max(biases, key=lambda each: (each.allowance**2).sum(0).max(), default=nothing)
 
     [bias] = tasks.run("Checking for shared bias", [check], 1)
     return bias

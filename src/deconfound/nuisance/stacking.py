@@ -7,6 +7,7 @@ import numpy as np
 
 from deconfound.inference.peers import SCARCE
 from deconfound.learners import blend
+from deconfound.learners.code import Code
 from deconfound.learners.sample import Dose
 from deconfound.nuisance.crossfit import CrossFit, keys_of, treatments_for
 from deconfound.nuisance.models import Ensemble
@@ -55,6 +56,12 @@ class Stacked:
     def used(self) -> np.ndarray:
         """The learners that have any weight."""
         return np.flatnonzero(self.weights.any(1))
+
+    @property
+    def code(self) -> Code | None:
+        """The code of the covariates, if any learner saw one. All folds share it."""
+        models = next(iter(self.fit.models.values()))
+        return next((each.features.code for each in models if each.features.code), None)
 
     def deviation_weights(self) -> np.ndarray:
         """The weight of each used learner's squared deviation from the stack, and then of each repeat's if there are

@@ -22,12 +22,9 @@ KINDS_MULTIPLE = 3.0
 ROWS = 1500  # which give c and v to about a tenth
 
 
-def _weights_on_code(stack: Stacked) -> np.ndarray:
-    return stack.weights.mean(1) * [name.endswith(ON_CODE) for name in stack.fit.learners]
-
-
 def leans_on_code(stack: Stacked) -> bool:
-    return bool(_weights_on_code(stack).sum() > 0.5)
+    on_code = [name.endswith(ON_CODE) for name in stack.fit.learners]
+    return bool(stack.weights[on_code].mean(1).sum() > 0.5)
 
 
 def unlearned_bias(
@@ -41,11 +38,10 @@ def unlearned_bias(
     usual = np.full((len(x), 1), np.quantile(rows.t, 0.5, method="nearest"))
     folds = [key for key in stack.fit.models if key[0] == 0]
     by_fold = nuisance.units.scale * np.array([stack.ensemble(key).predict(x, usual).mean(1) for key in folds])
-    variance = (len(folds) - 1) * by_fold.var(0).mean()
+    variance = (len(folds) - 1) * by_fold.var(0).mean()  # v
     learned = by_fold.mean(0) - by_fold.mean()
     predicted = treatment[index] - treatment_residual[index]
-    slope = learned @ predicted / (learned @ learned + 1e-300)
-    code = stack.fit.models[folds[0]][_weights_on_code(stack).argmax()].features.code
-    multiple = KINDS_MULTIPLE if code and code.eigenmap else SMOOTH_MULTIPLE
+    slope = learned @ predicted / (learned @ learned + 1e-300)  # c
+    multiple = KINDS_MULTIPLE if stack.code and stack.code.eigenmap else SMOOTH_MULTIPLE
     squares = treatment_residual.T @ treatment_residual / len(treatment_residual)
     return multiple * variance * np.linalg.pinv(squares) @ slope

@@ -46,10 +46,10 @@ class AIPW:
         if self.scores.binary:
             room = np.where(correction > 0, self.arms.values, 1 - self.arms.values).clip(0)
             correction *= min(MOST_OF_ROOM * (room / (np.abs(correction) + 1e-100)).min(), 1)
-        move = self._by_arm(bias.allowance)
-        biases = self.scores.biases | {SHARED_BIAS: move[None, None]}
+        moves = np.array([self._by_arm(move) for move in bias.allowance])
+        biases = self.scores.biases | {SHARED_BIAS: moves[:, None]}
         scores = replace(self.scores, predicted=self.scores.predicted - correction, biases=biases)
-        arms = replace(self.arms, values=self.arms.values - correction).allowing({SHARED_BIAS: move})
+        arms = replace(self.arms, values=self.arms.values - correction).allowing({SHARED_BIAS: moves})
         return replace(self, scores=scores, arms=arms, bias=bias, second_order=correction)
 
     def _by_arm(self, of_contrasts: np.ndarray) -> np.ndarray:
@@ -113,8 +113,9 @@ def aipw(
     inflation: float = 1.0,
     learners: np.ndarray | None = None,
 ) -> AIPW:
-    """`learners` is (learner, row, arm): each one's deviation from `predicted`, times the root of its stacking weight.
+    """From the (row, arm) held-out predictions, in the outcome's units.
 
+    `learners` is (learner, row, arm): each one's deviation from `predicted`, times the root of its stacking weight.
     Without them the propensity is taken to be right, as in an experiment, and only missing outcomes can bias.
     """
     rows = weights.rows

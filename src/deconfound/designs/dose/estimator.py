@@ -105,7 +105,7 @@ def _less(scores: Scores, bias: SharedBias, propensity: Propensity) -> Scores:
     rise = propensity.basis.mean_slope(scores.rows.t, scores.rows.weight) @ propensity.score_coef
     by_arm = np.array([0, rise])
     predicted = scores.predicted - bias.correction * by_arm
-    return replace(scores, predicted=predicted, biases={SHARED_BIAS: bias.allowance * by_arm[None, None]})
+    return replace(scores, predicted=predicted, biases={SHARED_BIAS: bias.allowance[:, None] * by_arm})
 
 
 def _curve(study: Study, traces: Traces, propensity: Propensity, coefficients: Estimates) -> Curve:

@@ -63,7 +63,7 @@ def _slope(study: Study, nuisance: Nuisance, instrument: np.ndarray) -> tuple[By
         folds=nuisance.folds,
         inflation=nuisance.inflation,
         deviations={"learners": np.repeat(deviations, 2, axis=2).astype(np.float32)},
-        biases={SHARED_BIAS: np.c_[0, bias.allowance][:, None]} if bias.allowance.any() else {},
+        biases={SHARED_BIAS: bias.allowance[:, None] * [0, 1]} if bias.allowance.any() else {},
     )
     slope = headline(scores)
     columns = {"instrument_residual": instrument, "outcome": predicted[:, 0]}

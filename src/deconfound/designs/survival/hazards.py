@@ -9,6 +9,7 @@ from deconfound.designs.survival.pseudo import HeldOutHazard
 from deconfound.designs.survival.risk import Hazard, Periods, Risk, incidence
 from deconfound.designs.survival.timeline import Timeline
 from deconfound.errors import DeconfoundError
+from deconfound.learners.code import Code
 from deconfound.learners.features import Features
 from deconfound.learners.learner import Learner
 from deconfound.learners.sample import Arms, Dose, each_arm
@@ -161,6 +162,12 @@ class StackedRisk(Stacked):
 
     def ensemble(self, *folds: Key) -> Ensemble:
         return Ensemble([self.hazards.risk(*folds)], np.ones((1, 1)))
+
+    @property
+    def code(self) -> Code | None:
+        event = self.hazards.fits[EVENT].stack
+        assert event
+        return event.code
 
 
 @dataclass(frozen=True)
