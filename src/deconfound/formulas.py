@@ -210,7 +210,9 @@ def place_among(known: np.ndarray, rows: np.ndarray) -> np.ndarray:
 def indicators(places: np.ndarray, count: int) -> sparse.csr_array:
     """(row, `count`), with a 1 at each of a row's `places`."""
     pointers = np.arange(len(places) + 1) * places.shape[1]
-    return sparse.csr_array((np.ones(places.size), places.ravel(), pointers), (len(places), count))
+    matrix = sparse.csr_array((np.ones(places.size), places.ravel(), pointers), (len(places), count))
+    matrix.check_format()  # SciPy's products trust the places, which may come from a file
+    return matrix
 
 
 @one_step

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import deconfound as dc
-from deconfound.formulas import Formula, for_each_row, in_blocks
+from deconfound.formulas import Formula, for_each_row, in_blocks, sum_of_lines
 from deconfound.learners.scaling import Scaler
 from deconfound.records import saved_as_formula
 from deconfound.storage import file
@@ -60,6 +60,14 @@ def test_a_file_that_asks_for_any_other_operation_is_refused(tmp_path):
     formula.methods["effects"][1] = ("save", ["anywhere", 1], {})
     with pytest.raises(dc.DeconfoundError, match="'save', which this release does not know"):
         reopened(formula, tmp_path / "model")
+
+
+@pytest.mark.parametrize("place", [-1, 3])
+def test_a_formula_cannot_read_beyond_a_table(place):
+    formula = Formula.of(effects=lambda places: sum_of_lines(np.eye(3), places))
+    assert formula.effects(np.array([[0, 2]])).tolist() == [[1, 0, 1]]
+    with pytest.raises(ValueError, match="must be"):
+        formula.effects(np.array([[0, place]]))
 
 
 FOLLOW_UP = {"outcome": "status", "time": "time", "horizon": 1, "event": "died", "censored": "left"}
