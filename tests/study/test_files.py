@@ -175,6 +175,16 @@ def test_odd_columns_are_ignored_if_unused_and_else_read_or_named(clean, tmp_pat
         digest(path, Spec("t", "y", ("*",)))
 
 
+def test_an_unknown_time_zone_matters_only_in_a_column_that_is_used(clean, tmp_path):
+    table = pa.table(clean).append_column("period", pa.array(np.arange(60) % 3, pa.timestamp("s", "Mars/Olympus")))
+    pq.write_table(table, tmp_path / "data.parquet")
+    for data in (table, tmp_path / "data.parquet"):
+        assert digest(data) == digest(clean)
+        for spec in (Spec("t", "y", ("period",)), Spec("t", "y", ("age",), cluster="period")):
+            with pytest.raises(dc.DeconfoundError, match=r"'period' cannot be read: its time zone 'Mars/Olympus'"):
+                digest(data, spec)
+
+
 @pytest.mark.parametrize(("suffix", "write"), [("parquet", "write_parquet"), ("feather", "write_ipc")])
 def test_a_file_with_128_bit_integers_opens(clean, suffix, write, tmp_path):
     wide = pl.Series(range(60)).cast(pl.Int128) // 6

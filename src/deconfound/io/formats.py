@@ -31,7 +31,9 @@ from deconfound.io.source import (
     header,
     ordinary,
     reading,
+    refuse_unreadable,
     stamp,
+    unknown_zones,
 )
 from deconfound.io.workbook import open_workbook
 
@@ -124,6 +126,7 @@ class ParquetPiece:
                     f"{self.path} lacks {listing(absent)}, which other files in its folder have. Add it there, or say "
                     f"exclude=[{absent[0]!r}]."
                 )
+            refuse_unreadable(unknown_zones(file.schema_arrow), columns)
             names = [stored[name] for name in columns if name in stored]
             for batch in file.iter_batches(batch_rows(len(columns)), self.groups, names, use_threads=False):
                 arrays = {name: pa.repeat(pa.scalar(v, pa.string()), len(batch)) for name, v in self.partition.items()}

@@ -48,11 +48,6 @@ def is_moment(column: Column, style: str) -> bool:
     return dates.is_dated(style) or (style == POINT and is_date(column))
 
 
-def is_clock(column: Column, style: str) -> bool:
-    """Whether `numbers` gives the fraction of a day."""
-    return style == CLOCK
-
-
 def _some(values: Column) -> Column:
     return values.take(np.arange(0, len(values), 1 + len(values) // LOOK))
 

@@ -64,16 +64,32 @@ class Source:
         return pa.concat_tables(tables, promote_options="permissive").column(0)
 
 
+def refuse_unreadable(reasons: dict[str, str], columns: list[str]) -> None:
+    for name in reasons.keys() & columns:
+        raise DeconfoundError(
+            f"Column {name!r} cannot be read: {reasons[name]}. Correct it, or say exclude=[{name!r}]."
+        )
+
+
+def unknown_zones(schema: pa.Schema) -> dict[str, str]:
+    """The reason, for each column of times whose zone does not exist. Arrow looks it up only when it reads a cell."""
+    reasons = {}
+    for name, kind in zip(header(schema.names), schema.types, strict=True):
+        if getattr(kind, "tz", None):
+            try:
+                pa.scalar(0, kind).as_py()
+            except (ValueError, KeyError):
+                reasons[name] = f"its time zone {kind.tz!r} is not known"
+    return reasons
+
+
 @dataclass(frozen=True)
 class HeldPiece:
     table: pa.Table
     unreadable: dict[str, str] = field(default_factory=dict)  # why, by column. That matters only if it is asked for
 
     def batches(self, columns: list[str]) -> Iterator[pa.Table]:
-        for name in self.unreadable.keys() & columns:
-            raise DeconfoundError(
-                f"Column {name!r} cannot be read: {self.unreadable[name]}. Correct it, or say exclude=[{name!r}]."
-            )
+        refuse_unreadable(self.unreadable, columns)
         table, size = self.table.select(columns), batch_rows(len(columns))
         return (table.slice(first, size) for first in range(0, len(table), size))
 
@@ -122,6 +138,7 @@ def _from_columns(
     columns: Sequence[Column], names: list[str], unreadable: dict[str, str] | None = None, **details: Any
 ) -> Source:
     table = pa.Table.from_arrays([ordinary(column) for column in columns], header(names))
+    unreadable = unknown_zones(table.schema) | (unreadable or {})
     return Source(table.column_names, held_pieces(table, unreadable), len(table), **details)
 
 

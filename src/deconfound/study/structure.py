@@ -225,7 +225,8 @@ def _candidates(covariate: Covariate, column: parsing.Column, cluster: np.ndarra
             codes = covariate.codes(column, style)
             yield Candidate(name, "levels", pd.factorize(codes, use_na_sentinel=False)[0], ~(codes >= 0))
     elif style not in (parsing.WORDS, parsing.VECTOR) and not covariate.features[0].binary:
-        values, clock = covariate.numbers(column, style), parsing.is_clock(column, style)
+        values = covariate.numbers(column, style)
+        clock = style == parsing.CLOCK  # so the values are fractions of a day
         blank = np.isnan(values)
         whole = bool((blank | (values == values.round())).all())
         if clock or parsing.is_moment(column, style):
