@@ -112,7 +112,7 @@ class _Search:
         self.probes = np.empty((len(columns) + 2 * len(self.bendable), len(y)), np.float32)
         lines, bends, waves = np.split(self.probes, [len(columns), len(columns) + len(self.bendable)])
         lines[:] = columns
-        columns.take(self.bendable, 0, waves, "clip").clip(-3, 3, waves)
+        lines.take(self.bendable, 0, waves, "clip").clip(-3, 3, waves)
         np.square(waves, bends)
         np.sin(np.multiply(waves, 2, waves), waves)
         self.probes -= self.probes.mean(1, keepdims=True)
