@@ -12,12 +12,11 @@ import numpy as np
 import pandas as pd
 
 from deconfound.analysis import Analysis, Table, remembered
-from deconfound.decisions.value import indicators
 from deconfound.errors import DeconfoundError, listing
 from deconfound.findings import Finding, finding
 from deconfound.inference.effects import effect_row
 from deconfound.inference.estimates import Estimate, Estimates, effective_size
-from deconfound.inference.projection import Projection
+from deconfound.inference.projection import Projection, indicator_basis
 from deconfound.inference.scores import Scores
 from deconfound.io import parsing
 from deconfound.io.names import Names, plain
@@ -139,7 +138,7 @@ def _places(modifier: Modifier, names: list[str], at: list[Any]) -> list[int]:
 def _by_level(analysis: Analysis, modifier: Modifier, at: list[Any] | None, *, numeric: bool) -> Table:
     scores, level = analysis.by_row("effect_by()").scores, analysis.outline.spec.level
     codes, names = _pooled(scores, modifier)
-    projection = Projection(scores, indicators(codes))
+    projection = Projection(scores, indicator_basis(codes))
     known = projection.identified & (_sizes(scores, codes, len(names)) >= FEWEST_ROWS)
     if not known.any():
         raise DeconfoundError(f"No level of {modifier.name!r} has {FEWEST_ROWS} rows in every arm.")

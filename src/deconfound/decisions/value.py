@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from deconfound.decisions.terms import Terms
 from deconfound.inference.effects import effect_row
 from deconfound.inference.estimates import Estimates
-from deconfound.inference.projection import Projection
+from deconfound.inference.projection import Projection, indicator_basis
 from deconfound.inference.sampling import Sampling, square_root
 from deconfound.inference.scores import ArmScores
 from deconfound.inference.spanning import spanned
@@ -35,10 +34,6 @@ class Mixture(NamedTuple):
 class Ranking(NamedTuple):
     arm: np.ndarray  # each row's, were it to be treated
     place: np.ndarray  # the share of the rows ahead of it
-
-
-def indicators(codes: np.ndarray) -> sparse.csc_array:
-    return sparse.csc_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
 
 
 def _thin_cells(scores: ArmScores, cells: np.ndarray, functionals: np.ndarray) -> np.ndarray:
@@ -67,7 +62,7 @@ def _means(scores: ArmScores, cells: np.ndarray, mixtures: list[Mixture]) -> Est
     """For shares that are alike within cells."""
     cells = pd.factorize(cells)[0]
     pairs = [(each.shares, each.known + np.zeros(len(cells))) for each in mixtures]
-    means, functionals = Projection(scores, indicators(cells)).mixture_means(pairs)
+    means, functionals = Projection(scores, indicator_basis(cells)).mixture_means(pairs)
     allowances = {"thin cells": _thin_cells(scores, cells, functionals), "rules": _unstable_rules(scores, mixtures)}
     return means.without_rows().allowing(allowances)
 

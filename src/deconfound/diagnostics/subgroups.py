@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from scipy import sparse
 
 from deconfound.analysis import Analysis, Table, remembered
 from deconfound.diagnostics.comparison import never_negative
@@ -17,7 +16,7 @@ from deconfound.findings import Finding, finding
 from deconfound.fit import ByRow
 from deconfound.inference.effects import effect_row, from_logs
 from deconfound.inference.estimates import Estimate, Estimates
-from deconfound.inference.projection import Projection, headline
+from deconfound.inference.projection import Projection, headline, indicator_basis
 from deconfound.inference.scores import Scores
 from deconfound.io import parsing
 from deconfound.io.names import Names, plain
@@ -72,8 +71,7 @@ def on_subgroups(scores: Scores, codes: np.ndarray) -> tuple[Projection, np.ndar
     large = np.array([k for k in np.unique(codes) if large_enough(scores.rows, scores, codes == k)], int)
     if not len(large):
         return None
-    indicators = sparse.csc_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
-    projection = Projection(scores, indicators[:, large])
+    projection = Projection(scores, indicator_basis(codes)[:, large])
     if not projection.identified.any():
         return None
     return projection, large[projection.identified], np.eye(len(large))[projection.identified]

@@ -46,6 +46,11 @@ class _Lever:
         return np.einsum("ra,ra->r", self.predictions, fitted.deviation) + self.residuals * residual
 
 
+def indicator_basis(codes: np.ndarray) -> sparse.csc_array:
+    """(row, group), from the number of each row's group."""
+    return sparse.csc_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
+
+
 def _dense(matrix: Any) -> np.ndarray:
     return matrix.toarray() if sparse.issparse(matrix) else matrix
 

@@ -161,7 +161,10 @@ def standardised(residual: np.ndarray) -> np.ndarray:
 
 
 def deviate(index: np.ndarray, residual: np.ndarray, cluster: np.ndarray | None = None) -> float:
-    """How far an index that was learned from other rows goes with the residual, in standard errors."""
+    """How far an index that was learned from other rows goes with the residual, in standard errors.
+
+    Those are taken about 0, as in a score test, so it cannot exceed the root of the number of clusters.
+    """
     scores = standardised(index) * standardised(residual)
     totals = scores if cluster is None else np.bincount(cluster, scores)
     return float(scores.sum() / (np.linalg.norm(totals) + 1e-12))
