@@ -122,6 +122,12 @@ def test_the_smooth_learner_is_called_in_only_where_a_pattern_remains(change, tm
     assert estimate(plain, stack).learners["learner"].tolist() == ["linear", "stack"]
 
 
+def test_a_few_clusters_do_not_hide_a_pattern(change):
+    result = estimate(change.assign(site=np.arange(len(change)) % 8), dc.Stack(["linear", "smooth"]), cluster="site")
+    assert "smooth" in result.learners["learner"].tolist()
+    assert abs(result.estimate - 1) < 3 * result.std_error < 0.35
+
+
 def test_the_outcome_still_calls_in_the_smooth_learner_after_a_code():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(2000, 60))

@@ -160,11 +160,23 @@ def standardised(residual: np.ndarray) -> np.ndarray:
     return ((scaled - scaled.mean()) / (scaled.std() + 1e-12)).astype(np.float32)
 
 
+def _score_test(index: np.ndarray, residual: np.ndarray, cluster: np.ndarray | None) -> float:
+    scores = index * residual
+    totals = scores if cluster is None else np.bincount(cluster, scores)
+    return float(scores.sum() / (np.linalg.norm(totals) + 1e-12))
+
+
 def deviate(index: np.ndarray, residual: np.ndarray, cluster: np.ndarray | None = None) -> float:
     """How far an index that was learned from other rows goes with the residual, in standard errors.
 
-    Those are taken about 0, as in a score test, so it cannot exceed the root of the number of clusters.
+    Over clusters that cannot exceed the root of their number. So the rows within them are judged too, less the
+    clusters' means. This errs towards finding a pattern, which only calls in another learner or another test.
     """
-    scores = standardised(index) * standardised(residual)
-    totals = scores if cluster is None else np.bincount(cluster, scores)
-    return float(scores.sum() / (np.linalg.norm(totals) + 1e-12))
+    index = standardised(index)
+    residual = standardised(residual)
+    overall = _score_test(index, residual, cluster)
+    if cluster is None:
+        return overall
+    sizes = np.bincount(cluster)[cluster]
+    index, residual = (each - np.bincount(cluster, each)[cluster] / sizes for each in (index, residual))
+    return max(overall, _score_test(index, residual, None))
