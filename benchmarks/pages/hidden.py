@@ -43,8 +43,10 @@ def default():
     for design in DESIGNS:
         own, old = (draws[(draws["design"] == design) & (draws["method"] == name)] for name in ("auto", "0.2.0"))
         rows[design] = {
+            "bias": f"{own['error'].mean():+.3f}",
+            "spread": f"{own['error'].std():.3f}",
             "standard error": f"{own['std_error'].mean():.3f}",
-            "share of 0.2.0's error": f"{abs(own['error'].mean() / old['error'].mean()):.2f}",
+            "share of 0.2.0's bias": f"{abs(own['error'].mean() / old['error'].mean()):.2f}",
             "covered": count(own["covered"]),
             "0.2.0 covered": count(old["covered"]),
             "check fired": count(own["fired"]),
@@ -95,19 +97,27 @@ def matching():
 
 
 def check():
-    weak = _draws().query("method == 'linear'")
-    # The sampling error is not kept apart, so release 0.2.0's on the same design stands in for it.
-    scale = _draws().query("method == '0.2.0'").groupby("design")["std_error"].min()
-    far = weak[np.abs(weak["error"]) > 4 * weak["design"].map(scale)]
+    draws = _draws().set_index(["method", "design", "seed"])
+    unchecked = draws.loc["linear in 0.2.0"]
+    far = draws.loc["linear"].loc[unchecked.index[np.abs(unchecked["error"]) > 4 * unchecked["std_error"]]]
+    left = (far["error"] / unchecked["error"]).median()
     alarms = frame("hidden-alarms")
     return markdown(
         {
             "ridge regression alone, four standard errors off": {
                 "fired": count(far["fired"]),
                 "covered": count(far["covered"]),
+                "median share of the error left": f"{left:.2f}",
             },
             "the default, on the coverage designs": {"fired": count(alarms["fired"])},
         }
+    )
+
+
+def growth():
+    runs = frame("hidden-growth")
+    return markdown(
+        {f"{run.rows:,} x {run.columns:,}": {"processor seconds": f"{run.seconds:.0f}"} for run in runs.itertuples()}
     )
 
 
@@ -153,6 +163,7 @@ TABLES = {
         ablation,
         matching,
         check,
+        growth,
         acic_2018,
         real_tables,
     )
