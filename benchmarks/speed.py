@@ -123,7 +123,9 @@ def fit(table, bench):
 
 def refits(bench):
     code = "".join(f"step({call!r}, lambda: r.{call})\n" for call in ("sensitivity(benchmark='x1')", "refute()"))
-    return bench.ours_and_old(ESTIMATE.format("") + code, bench.file("20,000 x 20", "parquet"), once=True)
+    path = bench.file("20,000 x 20", "parquet")
+    bench.ours_and_old(ESTIMATE.format("") + code, path, once=True)  # fills the compilation cache
+    return bench.ours_and_old(ESTIMATE.format("") + code, path, once=True)
 
 
 def curve(bench):
